@@ -1,5 +1,7 @@
 """Studies in which each defense meets an attack of its own, as an audit writes them."""
 
+import html
+
 import pytest
 
 from fl.errors import InputError
@@ -40,6 +42,24 @@ def test_the_page_names_the_attack_that_was_chosen(study):
     made.report(figures=True)
     page = (made.folder / "report.html").read_text()
     assert "Under fang, the worst that a search found, it keeps 90.0%" in page
+
+
+def test_the_page_says_who_met_a_backdoor_and_how_it_fared(invent):
+    def outcome(s):
+        if s["defense"] == "rfa":
+            return "failed"
+        if s["attack"] == "scaling":
+            return {"final_accuracy": 0.9, "attack_success": 0.6 + s["seed"] / 5}
+        return 0.5
+
+    chosen = {"median": "fang", "krum": "scaling", "rfa": "scaling"}
+    worst = [{"defense": d, "attack": a} for d, a in chosen.items()]
+    grids = {"worst": {"grid": {"seed": [0, 1]}, "cells": worst}}
+    made = invent(outcome, searched=["worst"], grids=grids)
+    made.report(figures=True)
+    page = html.unescape((made.folder / "report.html").read_text())
+    assert "it keeps 90.0%. That attack's backdoor succeeds in 70.0%." in page
+    assert "measured against: median. Not ranked, for lack of results: rfa." in page
 
 
 def test_a_missing_cell_leaves_the_breaking_point_unknown(study):

@@ -31,11 +31,14 @@ def answer(part: Part, losses: Losses | None) -> str:
     name = top.key["defense"]
     worst = min((e for e in whole[name] if e.values), key=lambda entry: entry.merit(entry.values))
     others = grouped((case for case in cases if case is not top), lambda case: case.rank)
+    spared = [name for name, row in rows.items() if losses is None and _met_no_backdoor(row)]
+    lacking = [name for name in rows if name not in whole and name not in spared]
     sentences = [
         f"{name} holds best of {len(cases)} defenses."
         if len(cases) > 1
         else f"Only {name} is ranked.",
         _at_its_worst(worst, len(attacks), losses),
+        _backdoor_beside(worst) if losses else "",
         _listing("Equal to it", [case.key["defense"] for case in others.get("best", ())]),
         _listing("Close to it", [case.key["defense"] for case in others.get("tie", ())]),
         _listing(
@@ -43,7 +46,8 @@ def answer(part: Part, losses: Losses | None) -> str:
             [case.key["defense"] for case in others.get("unclear", ())],
         ),
         "One seed, so the noise is unknown." if len(top.values) == 1 else "",
-        _listing("Not ranked, for lack of results", [name for name in rows if name not in whole]),
+        _listing("No backdoor was measured against", spared),
+        _listing("Not ranked, for lack of results", lacking),
     ]
     return " ".join(filter(None, sentences))
 
@@ -51,6 +55,17 @@ def answer(part: Part, losses: Losses | None) -> str:
 def _met_all(row: list[Entry], attacks: set[str]) -> bool:
     finished = all(cell.status in FINISHED for entry in row for cell in entry.cells)
     return finished and attacks == {entry.key["attack"] for entry in row if entry.values}
+
+
+def _met_no_backdoor(row: list[Entry]) -> bool:
+    """A search gives each defense its own attack, which may be a backdoor for only some."""
+    return _met_all(row, set()) and not any(entry.mixed for entry in row)
+
+
+def _backdoor_beside(accuracy: Entry) -> str:
+    """A backdoor is meant to keep the accuracy, so that alone would flatter the defense."""
+    success = Entry.of({}, "attack_success", accuracy.cells).mean
+    return "" if success is None else f"That attack's backdoor succeeds in {100 * success:.1f}%."
 
 
 def _at_its_worst(worst: Entry, count: int, losses: Losses | None) -> str:
