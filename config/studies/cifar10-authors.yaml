@@ -42,3 +42,4 @@ figures:
     title: CIFAR-10, beta=1, 10% attackers, under the authors' protocol
     grid: first
     panels: attack
+    published: true
