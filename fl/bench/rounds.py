@@ -28,6 +28,8 @@ def cross_device(bench: Bench) -> Section:
             "looped": {"engine": "looped"},
         }
     ours = {name: bench.simulation(bench.cross_device, **v) for name, v in variants.items()}
+    if ours["auto"].choice.cpu_kernel:
+        ours["no kernels"] = bench.simulation(bench.cross_device, kernels=False)
     return _against_baseline(bench, ours, bench.repeats, peers=True)
 
 
