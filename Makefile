@@ -1,5 +1,8 @@
 PYTHON ?= python3
 PYTEST_ARGS ?=
+PYTEST = .venv/bin/python -m pytest -n 2
+# PYTEST_ARGS may leave one of the two runs with no test, for which pytest exits with 5.
+OR_NONE = $(if $(PYTEST_ARGS),|| [ $$? = 5 ])
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
@@ -10,7 +13,8 @@ demo: .venv/.installed
 	@.venv/bin/fl report demo --tables-only
 
 test: .venv/.installed-dev
-	.venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	$(PYTEST) -m 'not cuda' --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS) $(OR_NONE)
+	$(PYTEST) -p tests.gpu.plugin --dist worksteal $(PYTEST_ARGS) $(OR_NONE)
 
 lint: .venv/.installed-dev
 	.venv/bin/ruff check .

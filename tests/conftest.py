@@ -25,6 +25,11 @@ SLOW = ("tests/test_docs", "tests/workflow", "tests/test_matrix", "tests/slurm",
 def pytest_collection_modifyitems(items):
     """Slow files go first, so that the workers end together."""
     items.sort(key=lambda item: not item.nodeid.startswith(SLOW))
+    if not torch.cuda.is_available():
+        why = os.environ.get("GAUNTLET_TEST_CARD", "there is no GPU; `make test` emulates one")
+        for item in items:
+            if item.get_closest_marker("cuda"):
+                item.add_marker(pytest.mark.skip(reason=why))
     gc.freeze()  # The collector then no longer walks through all that was imported.
 
 

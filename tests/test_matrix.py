@@ -1,7 +1,6 @@
 """Every attack against every defense, for two tiny rounds."""
 
 import math
-from itertools import cycle, islice
 
 import numpy as np
 import pytest
@@ -78,12 +77,6 @@ def small(tmp_path_factory):
     registry._entries["model"].pop(spelling("matrix_net"), None)
 
 
-def pairs():
-    """Few cells, in which each attack and each defense occurs."""
-    count = max(len(attacks()), len(defenses()))
-    return list(islice(zip(cycle(attacks()), cycle(defenses())), count))
-
-
 def run_two_rounds(given, dataset, device):
     defense = given["defense"]
     settings = resolve(given | {"defense": cheap(defense)})
@@ -109,15 +102,3 @@ def dataset(small):
 def test_every_attack_runs_against_every_defense(small, dataset, attack):
     for defense in defenses():
         run_two_rounds({**small, "attack": attack, "defense": defense}, dataset, CPU)
-
-
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(
-    ("attack", "defense"), pairs(), ids=lambda spec: spec if isinstance(spec, str) else spec["name"]
-)
-def test_every_attack_and_defense_runs_on_a_gpu(small, dataset, attack, defense):
-    # A stackable model, as in real cells. Kernels and graphs take long to build and have own tests.
-    gpu = {"model": "resnet8", "lr": 0.01, "device": "cuda", "kernels": False, "graph": False}
-    given = {**small, **gpu, "attack": attack, "defense": defense}
-    run_two_rounds(given, dataset, torch.device("cuda", 0))

@@ -21,9 +21,10 @@ def by_row(
         return measure(rows, stats)
     if key not in recalled or recalled[key][0].shape != rows.shape:
         recalled[key] = rows.clone(), stats.clone(), measure(rows, stats)
+        return recalled[key][2].clone()
     old_rows, old_stats, values = recalled[key]
-    new = (rows != old_rows).any(1) | (stats != old_stats).any(1)
-    if new.any():
+    new = ((rows != old_rows).any(1) | (stats != old_stats).any(1)).nonzero()[:, 0]
+    if len(new):
         old_rows[new], old_stats[new] = rows[new], stats[new]
         values[new] = measure(rows[new], stats[new])
     return values.clone()

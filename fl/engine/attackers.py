@@ -116,13 +116,13 @@ class Attackers:
 def _seen_first(round: Round, sees_benign: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The positions that the attack sees, the attackers', and all positions with those first."""
     rows, stats = round.sent
-    attackers = to_device(np.flatnonzero(round.malicious), rows.device)
-    seen = to_device(np.flatnonzero(~round.malicious), rows.device) if sees_benign else attackers
+    attackers = np.flatnonzero(round.malicious)
     # A client that overflowed is dropped by the server, and must not blind the attackers.
-    seen = seen[(rows.sum(1) + stats.sum(1)).isfinite()[seen]]
-    first = torch.cat([seen, attackers])
-    rest = torch.ones_like(round.hostile).index_fill_(0, first, False).nonzero()[:, 0]
-    return seen, attackers, torch.cat([first, rest])
+    finite = (rows.sum(1) + stats.sum(1)).isfinite().cpu().numpy()
+    seen = np.flatnonzero(finite & (~round.malicious if sees_benign else round.malicious))
+    first = np.concatenate([seen, attackers])
+    order = to_device(np.concatenate([first, np.setdiff1d(range(len(rows)), first)]), rows.device)
+    return order[: len(seen)], order[len(seen) : len(first)], order
 
 
 class _Draft:

@@ -18,9 +18,12 @@ from fl.files import atomic
 
 FORMAT = 1
 _HISTORIES = ("clients", "records")
-_DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError)
 
 log = logging.getLogger("fl")
+
+
+class _Damaged(Exception):
+    """The file's own fault, never the machine's."""
 
 
 def serialized(content: Any) -> memoryview:
@@ -69,7 +72,7 @@ def load(
     for path in filter(Path.exists, folder.checkpoints):
         try:
             saved = _read(path, initial.weights.device)
-        except _DAMAGE as error:
+        except _Damaged as error:
             log.warning("%s is damaged (%s); going back to what came before it.", path.name, error)
             path.replace(path.with_suffix(".damaged"))
             continue
@@ -89,7 +92,7 @@ def read_stretch(path: Path, initial: State) -> State | None:
     """Another cell's file, which is left as it is. None if it cannot be used."""
     try:
         saved = _read(path, initial.weights.device)
-    except (*_DAMAGE, OSError) as error:
+    except (_Damaged, OSError) as error:
         log.warning("%s of %s cannot be read (%s).", path.name, path.parent.name, error)
         return None
     usable = saved["format"] == FORMAT and saved["state"].keys() == vars(initial).keys()
@@ -128,9 +131,20 @@ def outdated(
 
 
 def _read(path: Path, device: torch.device) -> dict[str, Any]:
-    with zipfile.ZipFile(path) as archive:
-        if archive.testzip():  # torch.load does not verify the checksums that torch.save writes.
-            raise ValueError("wrong checksum")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch.load does not verify the checksums of torch.save.
+                raise _Damaged("wrong checksum")
+        # This takes no memory for tensors, so that a full card cannot pass for damage.
+        torch.load(path, map_location="meta", weights_only=True)
+    except (
+        zipfile.BadZipFile,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+    ) as error:
+        raise _Damaged(error) from error
     return torch.load(path, map_location=device, weights_only=True)
 
 

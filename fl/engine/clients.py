@@ -17,6 +17,7 @@ from fl.engine.memory import ClientMemory
 from fl.engine.round import Round
 from fl.engine.state import State
 from fl.errors import InputError
+from fl.models.fast_paths import FastPaths
 from fl.models.network import Network
 from fl.models.training.local import Engine, LocalTraining
 from fl.models.training.looped import Looped
@@ -28,12 +29,17 @@ from fl.settings.values import power
 from fl.streams import stream
 
 _RECORDED_SIZES = 4
-"""A GPU records a graph for each size of stack, so the attackers' is padded to a multiple."""
+"""A GPU compiles and records each size of stack, so the attackers' is padded to a multiple."""
 
 
 class Clients:
     def __init__(
-        self, settings: Settings, federation: Federation, network: Network, choice: Choice
+        self,
+        settings: Settings,
+        federation: Federation,
+        network: Network,
+        choice: Choice,
+        paths: FastPaths,
     ) -> None:
         s = self._settings = settings
         assert isinstance(s.attack, Attack)
@@ -43,12 +49,12 @@ class Clients:
         self.engine: Engine = self.looped
         if choice.engine == "stacked":
             examples = choice.chunk * s.batch_size
-            self.engine = Stacked(network, examples, choice.dtype, choice.graph, choice.fused)
+            self.engine = Stacked(network, examples, choice.dtype, paths)
         # A GPU's stack keeps its shape, so there an idle client costs as much as one that trains.
         self._keeps_shape = choice.engine == "stacked" and choice.device.type != "cpu"
         discarded = not s.attack.reads_own and s.knowledge == "benign" and not s.worker_momentum
         self._attackers_may_rest = discarded and not self._keeps_shape
-        self._multiple = _RECORDED_SIZES if choice.graph else 1
+        self._multiple = _RECORDED_SIZES if self._keeps_shape and not network.pretrained else 1
         self._rises = network.counters().new_tensor([*network.layout.counters.values()])
 
     def train(self, round: Round, state: State, view: View | None) -> None:

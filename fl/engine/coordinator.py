@@ -84,7 +84,7 @@ class Coordinator:
             memory={} if defense else copy.deepcopy(server.memory),
             notes=[],
             remarks=[],
-            recalled=round.recalled if positions.is_cpu else None,
+            recalled=round.recalled,
         )
         truth = to_device(round.malicious, positions.device)[positions]
         return self._defend(defense or self._defense, sent, double, truth)

@@ -24,7 +24,7 @@ class Evaluator:
         self.test_answers: Tensor | None = None
         """Those from which the latest accuracy was counted."""
 
-    def __call__(self, models: Tensor, stats: Tensor) -> dict[str, float]:
+    def __call__(self, models: Tensor, stats: Tensor) -> dict[str, Tensor]:
         """Columns of rounds.csv for (k, d) `models`: one, or several that vote."""
         federation = self._federation
         banks = {
@@ -34,13 +34,13 @@ class Evaluator:
         }
         return self._measure(models, stats, banks)
 
-    def success(self, weights: Tensor, stats: Tensor) -> float:
+    def success(self, weights: Tensor, stats: Tensor) -> Tensor:
         """The backdoor's alone, on one model."""
         return self._measure(weights[None], stats, {"": self._federation.backdoor})[""]
 
     def _measure(
         self, models: Tensor, stats: Tensor, banks: dict[str, Bank | None]
-    ) -> dict[str, float]:
+    ) -> dict[str, Tensor]:
         measures = {}
         for name, bank in banks.items():
             if bank is None:
@@ -49,7 +49,7 @@ class Evaluator:
             measures[name] = (answers == bank.y).double().mean()
             if name == "accuracy":
                 measures["loss"], self.test_answers = loss, answers
-        return dict(zip(measures, torch.stack([*measures.values()]).tolist(), strict=True))
+        return measures
 
     def answers(self, models: Tensor, stats: Tensor, bank: Bank) -> tuple[Tensor, Tensor]:
         """The class that most of the models give each example, and their mean loss."""

@@ -12,7 +12,6 @@ import torch
 from fl.engine import cards
 from fl.errors import InputError
 from fl.models.kernels import cpu_norm
-from fl.models.kernels.trial import kernel_fault
 from fl.models.network import Network
 from fl.models.precision import true_float32
 from fl.models.resnet import Norm
@@ -35,9 +34,12 @@ class Choice:
     """The most clients to stack at once."""
     graph: bool
     fused: bool
+    """Whether to try the GPU kernels in training and evaluation."""
     remarks: tuple[str, ...] = ()
     """Where this machine fell short of what the settings ask for."""
     cpu_kernel: bool = False
+    screening: bool = False
+    """Whether to try the GPU kernel where a defense runs the clients' models."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -102,14 +104,9 @@ def choose(settings: Settings, network: Network, device: torch.device) -> Choice
     value = 2 if precision == "bf16" else 4
     client = 24 * network.size + 4 * value * settings.batch_size * network.activations
     chunk = settings.chunk or max(1, math.floor(_chunk_bytes(device) / client))
-    fused = gpu and precision == "bf16" and settings.kernels and engine == "stacked"
+    screening = gpu and settings.kernels and has_bf16(device)  # Triton needs such a card too.
+    fused = screening and precision == "bf16" and engine == "stacked"
     remarks = []
-    if fused and _has_kernels(network) and (fault := kernel_fault(device)):
-        fused = False
-        remarks.append(
-            f"Trained without the GPU kernels, which cannot be built here ({fault}). That is "
-            "slower, and rounds differently. See `fl doctor`, or set kernels=false."
-        )
     # The kernel has one thread, so PyTorch's own layers are left to a cell that has several.
     native = not gpu and (precision, engine, settings.threads) == ("bf16", "looped", 1)
     native &= settings.kernels and any(isinstance(m, Norm) for m in network.module.modules())
@@ -121,13 +118,9 @@ def choose(settings: Settings, network: Network, device: torch.device) -> Choice
         )
     if settings.device == "auto" and not gpu and unusable_card():
         remarks.append("Trained on the CPU, since PyTorch cannot use the GPU. See `fl doctor`.")
-    graph = gpu and settings.graph
-    return Choice(device, engine, precision, chunk, graph, fused, tuple(remarks), native)
-
-
-def _has_kernels(network: Network) -> bool:
-    layers = torch.nn.Conv2d | torch.nn.BatchNorm2d
-    return any(isinstance(module, layers) for module in network.module.modules())
+    # A pretrained model's forward pass reads its inputs' values, which a graph cannot replay.
+    graph = gpu and settings.graph and engine == "stacked" and not network.pretrained
+    return Choice(device, engine, precision, chunk, graph, fused, tuple(remarks), native, screening)
 
 
 def _chunk_bytes(device: torch.device) -> int:

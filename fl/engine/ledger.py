@@ -34,25 +34,35 @@ class Ledger:
     def measure(self, round: Round, state: State, outcome: Outcome, model: Model) -> dict[str, Any]:
         """Returns the round's row of rounds.csv. A model that has diverged is not adopted."""
         s, t = self._settings, round.number
-        row, honest_all_failed = self._note_verdicts(round, state, outcome)
-        state.diverged = honest_all_failed or not torch.cat(model).isfinite().all()
-        if not state.diverged and (t % s.eval_every == 0 or t == s.rounds):
-            row |= self._measures(state, self._voters(t, model), model.stats)
-            # A negative variance spoils the outputs, but not the training, which does not use it.
-            state.diverged = not math.isfinite(row["loss"]) and not self._whole
-            if s.record and not state.diverged:
-                self._record(round, state, model)
-        elif not state.diverged and self._backdoor_lives(state, t):
+        due, measures = t % s.eval_every == 0 or t == s.rounds, {}
+        if due:
+            measures = self._measures(state, self._voters(t, model), model.stats)
+        elif self._backdoor_lives(state, t):
             self._triggers.stamp_test(state)
-            row["attack_success"] = self._evaluate.success(model.weights, model.stats)
+            measures["attack_success"] = self._evaluate.success(model.weights, model.stats)
+        scores = outcome.shares * math.nan if outcome.scores is None else outcome.scores
+        columns = (outcome.kept, outcome.finite, round.hostile, scores, outcome.shares)
+        finite, verdicts, *values = _downloaded(
+            torch.cat(model).isfinite().all(),
+            torch.stack([column.float() for column in columns]),
+            *measures.values(),
+        )
+        row, honest_all_failed = self._note_verdicts(round, state, outcome, verdicts)
+        measured = dict(zip(measures, map(float, values), strict=True))
+        # A negative variance spoils the outputs, but not the training, which does not use it.
+        spoiled = not math.isfinite(measured.get("loss", 0)) and not self._whole
+        state.diverged = honest_all_failed or not finite or spoiled
+        if due and s.record and not state.diverged:
+            self._record(round, state, model)
         if state.diverged:
-            row |= self._measures(state, state.weights[None], state.stats)
+            measures = self._measures(state, state.weights[None], state.stats)
+            measured = {name: float(value) for name, value in measures.items()}
             round.notes.append("diverged; the measures are those of the model before this round")
         else:
             state.model = model
         assert round.server is not None
         state.remarks = list(dict.fromkeys(state.remarks + round.server.remarks))
-        state.rounds.append(row | {"notes": "; ".join(round.notes)})
+        state.rounds.append(row | measured | {"notes": "; ".join(round.notes)})
         return state.rounds[-1]
 
     def final_answers(self, state: State) -> np.ndarray:
@@ -63,7 +73,7 @@ class Ledger:
         models = state.weights[None] if state.diverged else self._voters(state.round, state.model)
         return self._evaluate.answers(models, state.stats, self._federation.test)[0].cpu().numpy()
 
-    def _measures(self, state: State, models: Tensor, stats: Tensor) -> dict[str, float]:
+    def _measures(self, state: State, models: Tensor, stats: Tensor) -> dict[str, Tensor]:
         self._triggers.stamp_test(state)
         measures = self._evaluate(models, stats)
         if twin := state.twin:
@@ -80,12 +90,10 @@ class Ledger:
         return t == stop or bool(lifespan(state.rounds, stop)["lifespan_is_lower_bound"])
 
     def _note_verdicts(
-        self, round: Round, state: State, out: Outcome
+        self, round: Round, state: State, out: Outcome, verdicts: np.ndarray
     ) -> tuple[dict[str, Any], bool]:
         """Store each client's score and verdict, and count them."""
-        scores = out.shares * math.nan if out.scores is None else out.scores
-        columns = (out.kept, out.finite, round.hostile, scores, out.shares)
-        *masks, score, weight = torch.stack([column.float() for column in columns]).cpu().numpy()
+        *masks, score, weight = verdicts.astype(np.float32)
         kept, finite, hostile = (mask > 0 for mask in masks)
         _append(
             state.clients,
@@ -135,6 +143,13 @@ class Ledger:
             )
         arrays = recorders.measure(self._settings.record, snapshot)
         _append(state.records, **{**arrays, "round": np.array(round.number)})
+
+
+def _downloaded(*tensors: Tensor) -> list[np.ndarray]:
+    """In float64 and in one copy, so that the host waits for a GPU only once."""
+    flat = torch.cat([tensor.detach().double().flatten() for tensor in tensors]).cpu()
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]
 
 
 def _by_sampled(round: Round, values: np.ndarray, dropout: float) -> np.ndarray:

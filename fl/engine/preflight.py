@@ -45,8 +45,9 @@ def load_start(s: Settings, network: Network, folder: Path) -> None:
         raise InputError(f"init_from: the cell in {folder} diverged.")
     if hub.is_prefixed(s.model):
         _check_same_base(s, result, folder)
+    tensors = torch.load(parent.weights, weights_only=True)
     try:
-        network.module.load_state_dict(torch.load(parent.weights, weights_only=True))
+        network.module.load_state_dict(tensors)
     except RuntimeError:
         raise InputError(
             f"init_from: {parent.weights} does not fit the model '{s.model}'."

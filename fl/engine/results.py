@@ -24,6 +24,7 @@ from fl.engine.clock import PHASES
 from fl.engine.hardware import hardware_name
 from fl.engine.simulation import Simulation
 from fl.files import atomic, write_json
+from fl.models.training.stacked import Stacked
 
 COLUMNS = (
     *("round", "accuracy", "loss", "validation_accuracy", "attack_success"),
@@ -116,6 +117,7 @@ def write(
     with atomic(folder.weights) as file:
         file.write(serialized(tensors))
 
+    engine, paths = simulation.clients.engine, simulation.paths
     warm = [timing for timing in state.timings if not timing["cold"]] or state.timings
     model = torch.cat([state.weights, state.stats]).cpu().numpy()
     result = {
@@ -144,6 +146,10 @@ def write(
             "precision": "+".join(sorted(state.precisions)),
             "engine": simulation.choice.engine,
             "threads": cell.settings.threads,
+            "chunk": engine.chunk if isinstance(engine, Stacked) else 1,
+            "graph": paths.graph.used,
+            "kernels": paths.kernels.used or simulation.choice.cpu_kernel,
+            "screening_kernel": paths.screening.used,
         },
         "settings": cell.stored_settings(),
         "fingerprint": fingerprint,

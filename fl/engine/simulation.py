@@ -20,6 +20,7 @@ from fl.engine.state import State
 from fl.engine.triggers import Triggers
 from fl.engine.twin import Twin
 from fl.engine.workshop import Workshops
+from fl.models.fast_paths import FastPaths
 from fl.models.whole import WholeNetwork
 from fl.settings.schema import Settings
 
@@ -34,11 +35,13 @@ class Simulation:
         self.device, self.dataset = device, dataset
         network = self.network = network_for(s, dataset.shape, dataset.classes, device)
         federation = self.federation = Federation(s, dataset, device, shared, network)
-        self.choice = choose(s, network, device)
+        choice = self.choice = choose(s, network, device)
+        self.paths = FastPaths.of(choice.fused, choice.graph, choice.screening)
+        network.screening = self.paths.screening
         self.state = State(network.weights(), network.stats(), network.counters())
         seen = WholeNetwork(network) if s.update_vector == "state_dict" else network
         self.draws = Draws(s, federation, device)
-        self.clients = Clients(s, federation, network, self.choice)
+        self.clients = Clients(s, federation, network, choice, self.paths)
         self.coordinator = Coordinator(s, federation, seen, self.clients)
         workshops = Workshops(federation, network, self.clients)
         triggers = Triggers(s, federation, workshops)
@@ -71,4 +74,6 @@ class Simulation:
                 outcome = self.coordinator.screen(round, state)
                 model = self.coordinator.step(round, state, outcome)
             with phase("evaluation"):
-                return self.ledger.measure(round, state, outcome, model)
+                row = self.ledger.measure(round, state, outcome, model)
+        state.remarks += [remark for remark in self.paths.remarks if remark not in state.remarks]
+        return row

@@ -38,7 +38,7 @@ class State:
     records: dict[str, list[Any]] = field(default_factory=dict)
     """Likewise records.npz."""
     remarks: list[str] = field(default_factory=list)
-    """Those that the defense has made."""
+    """Those on the defense, and on fast paths that failed their check."""
     judged: bool = False
     """Whether the defense has given verdicts."""
     server_examples: int = 0

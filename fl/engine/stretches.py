@@ -75,6 +75,8 @@ class Stretches:
         state = self._simulation.state
         if state.round not in (self._calm, self._rounds - 1) or state.round <= self._taken:
             return
+        if self._simulation.paths.remarks:  # These rounds did not take the path that names them.
+            return
         try:
             content = checkpoints.packed(state, None)
             if len(content) <= _LARGEST:

@@ -11,7 +11,7 @@ from fl.models.catalog import check_shape
 from fl.models.network import Network, sample_inputs
 from fl.models.pretrained.classifier import Classifier
 from fl.models.pretrained.loading import load
-from fl.models.probe import Layout, logits_in, probe, try_channels_last
+from fl.models.probe import MACHINE_FAULTS, Layout, logits_in, probe, try_channels_last
 from fl.settings import hub, registry
 from fl.settings.plugins import described
 from fl.settings.schema import Settings
@@ -63,7 +63,7 @@ def _network(
     try:
         module = build(torch_seed(stream(seed, "model"))).to(device)
         layout = _probed(module, shape, classes, batch_size, who)
-    except (InputError, MemoryError, torch.OutOfMemoryError):
+    except (InputError, *MACHINE_FAULTS):
         raise
     except Exception as error:
         raise InputError(f"{who} cannot train: {described(error, entry.plugin or '')}") from error

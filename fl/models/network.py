@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fl.errors import InputError, unknown
+from fl.models.fast_paths import FastPath
 from fl.models.precision import true_float32
 from fl.models.pretrained import shared
 from fl.models.pretrained.classifier import Classifier
@@ -54,6 +55,8 @@ class Network:
         """Where the statistics lie in an update, if they do not travel beside it."""
         self.size = sum(p.numel() for p in self.parameters)
         self.activations = layout.activations
+        self.screening = FastPath()
+        """The path by which `evaluate` may use a GPU kernel. Set it before the first call."""
         self._stat_slots = [slot_of(module, name) for name in layout.statistics]
 
     @property
@@ -178,7 +181,7 @@ class Network:
 
     @cached_property
     def _stack(self) -> Stack:
-        return Stack(self.module, self.layout)
+        return Stack(self.module, self.layout, self.screening)
 
     def evaluate(
         self, rows: Tensor, stats: Tensor, x: Tensor, base: Tensor | None = None

@@ -16,6 +16,8 @@ _PRODUCTS = ("Mm", "Addmm", "Bmm", "Baddbmm", "Convolution", "Cdist", "Trilinear
 _RESHAPES = ("View", "UnsafeView", "ReshapeAlias", "Squeeze", "Clone", "ToCopy")
 _SQUASHERS = ("Softmax", "Sigmoid", "Tanh", "Relu")
 """How the names of autograd's nodes begin."""
+MACHINE_FAULTS = (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
+"""A trial that ends in one of these says nothing about the model."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def try_channels_last(module: nn.Module, x: Tensor, classes: int) -> bool:
             module(x)
         with _trial(module, x, training=True):
             _step(module, x, classes)
+    except MACHINE_FAULTS:
+        raise
     except RuntimeError:
         for parameter in filters:
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)

@@ -7,22 +7,27 @@ or features outside Conv2d and Linear.
 """
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fl.errors import InputError
+from fl.models import grouped
+from fl.models.fast_paths import FastPath
 from fl.models.plain import Plain
-from fl.models.probe import Layout, in_mode, is_running_statistic
-from fl.models.resnet import Norm
+from fl.models.probe import MACHINE_FAULTS, Layout, in_mode, is_running_statistic
+from fl.models.resnet import Block, Norm, ResNet
 
 
 @dataclass
 class _Bound:
     """The tensors of the current call, by name, each with a first axis of k."""
 
+    kernels: FastPath
     tensors: dict[str, Tensor] = field(default_factory=dict)
     embedding: Tensor | None = None
 
@@ -37,50 +42,51 @@ class _Layer(nn.Module):
 
 
 class _Conv(_Layer):
-    def __init__(self, name: str, bound: _Bound, layer: nn.Conv2d, fused: bool) -> None:
+    def __init__(self, name: str, bound: _Bound, layer: nn.Conv2d) -> None:
         super().__init__(name, bound)
-        self.stride, self.padding = layer.stride, layer.padding
-        self.biased, self.fused = layer.bias is not None, fused
+        self.stride, self.padding = (
+            sides[0] if sides[0] == sides[1] else sides for sides in (layer.stride, layer.padding)
+        )
+        self.biased, self.folded = layer.bias is not None, False
+
+    def arguments(self, x: Tensor) -> dict[str, Any]:
+        bias = self.tensor("bias").to(x.dtype).flatten() if self.biased else None
+        tensors = {"x": x, "weight": self.tensor("weight"), "bias": bias}
+        return {**tensors, "stride": self.stride, "padding": self.padding}
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.tensor("weight")
-        bias = self.tensor("bias").to(x.dtype).flatten() if self.biased else None
-        if self.fused:
-            from fl.models.kernels import conv
-
-            if conv.suits(weight, self.stride, self.padding):
-                return conv.grouped(x, weight, bias, self.stride[0], int(self.padding[0]))
-        packed = weight.movedim(2, -1).to(x.dtype, memory_format=torch.contiguous_format)
-        packed = packed.flatten(0, 1).movedim(-1, 1)
-        return F.conv2d(x, packed, bias, self.stride, self.padding, groups=len(weight))
+        if self.training:
+            return grouped.convolve(self.bound.kernels, **self.arguments(x))
+        return x if self.folded else grouped.infer(self.bound.kernels, **self.arguments(x))
 
 
 class _Norm(_Layer):
-    def __init__(self, name: str, bound: _Bound, layer: nn.BatchNorm2d, fused: bool) -> None:
+    def __init__(self, name: str, bound: _Bound, layer: nn.BatchNorm2d) -> None:
         super().__init__(name, bound)
         self.momentum, self.eps = layer.momentum or 0.0, layer.eps
-        self.relu, self.fused = isinstance(layer, Norm) and layer.relu, fused
+        self.relu = isinstance(layer, Norm) and layer.relu
+        self.convolution: Callable[[Tensor], dict[str, Any]] | None = None
+        """The arguments of the layer before, which in eval mode leaves its work to this one."""
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         weight, bias = self.tensor("weight"), self.tensor("bias")
-        mean, variance = self.tensor("running_mean"), self.tensor("running_var")
-        if self.fused:
-            from fl.models.kernels import norm
+        running = {"mean": self.tensor("running_mean"), "variance": self.tensor("running_var")}
+        path, options = self.bound.kernels, {"eps": self.eps, "relu": self.relu}
+        if self.convolution and not self.training:
+            norm = {"shortcut": shortcut, "scale": weight, "shift": bias, **running}
+            return grouped.infer(path, **self.convolution(x), **norm, **options)
+        norm = {"shortcut": shortcut, "weight": weight, "bias": bias, **running}
+        momentum = self.momentum if self.training else None
+        return grouped.normalize(path, x=x, **norm, momentum=momentum, **options)
 
-            momentum = self.momentum if self.training else None
-            return norm.fused(
-                x, shortcut, weight, bias, mean, variance, momentum, self.eps, self.relu
-            )
-        running = mean.flatten().clone(), variance.flatten().clone()
-        out = F.batch_norm(
-            x, *running, weight.flatten(), bias.flatten(), self.training, self.momentum, self.eps
-        )
-        if self.training:
-            mean.copy_(running[0].view_as(mean))
-            variance.copy_(running[1].view_as(variance))
-        if shortcut is not None:
-            out += shortcut
-        return out.relu_() if self.relu else out
+
+def _pair_for_folding(module: nn.Module) -> None:
+    """Find each convolution whose output is known to go only to the BatchNorm after it."""
+    for parent in module.modules():
+        if type(parent).forward in (nn.Sequential.forward, Block.forward, ResNet.forward):
+            for first, second in pairwise(parent._modules.values()):
+                if isinstance(first, _Conv) and isinstance(second, _Norm):
+                    first.folded, second.convolution = True, first.arguments
 
 
 class _Linear(_Layer):
@@ -105,24 +111,25 @@ class _Average(nn.Module):
 
 
 class Stack:
-    def __init__(self, module: nn.Module, layout: Layout, fused: bool = False) -> None:
-        """`fused` uses the GPU kernels in `kernels/`."""
-        self._bound = _Bound()
+    def __init__(self, module: nn.Module, layout: Layout, kernels: FastPath | None = None) -> None:
+        """`kernels` is the path through the GPU kernels in `kernels/`."""
+        self._bound = _Bound(kernels or FastPath())
         self._parameters = layout.parameters
         self._stats = {name: shape.numel() for name, shape in layout.statistics.items()}
         self._module = copy.deepcopy(module)
         for name, layer in list(self._module.named_modules()):
-            if stacked := self._stacked(name, layer, fused):
+            if stacked := self._stacked(name, layer):
                 self._module.set_submodule(name, stacked)
+        _pair_for_folding(self._module)
         self._module.train()  # The new layers and the old must be in one mode.
         self._flattens = isinstance(module, Plain) and isinstance(module[0], nn.Flatten)
 
-    def _stacked(self, name: str, layer: nn.Module, fused: bool) -> nn.Module | None:
+    def _stacked(self, name: str, layer: nn.Module) -> nn.Module | None:
         match layer:
             case nn.Conv2d(groups=1, dilation=(1, 1), padding_mode="zeros"):
-                return _Conv(name, self._bound, layer, fused)
+                return _Conv(name, self._bound, layer)
             case nn.BatchNorm2d(affine=True, track_running_stats=True, momentum=float()):
-                return _Norm(name, self._bound, layer, fused)
+                return _Norm(name, self._bound, layer)
             case nn.Linear():
                 return _Linear(name, self._bound, layer)
             case nn.AdaptiveAvgPool2d(output_size=1):
@@ -182,6 +189,8 @@ def obstacle(module: nn.Module, layout: Layout, x: Tensor) -> str | None:
         with in_mode(module, training=False):
             alone = torch.stack([module(batch) for batch in batches])
         same = torch.allclose(stacked, alone, rtol=1e-3, atol=1e-4)
+    except MACHINE_FAULTS:
+        raise
     except Exception as error:  # Whatever the model's own code raises on a wider input.
         return str(error).splitlines()[0].rstrip(".")
     return None if same else "its forward pass mixes channels outside Conv2d and Linear"

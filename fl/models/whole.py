@@ -14,6 +14,7 @@ class WholeNetwork(Network):
         super().__init__(
             plain.module, None, plain.input_shape, plain._rebuild, layout, plain.classes
         )
+        self.screening = plain.screening
         counters = dict.fromkeys(layout.counters, torch.Size())
         self.shapes = layout.parameters | layout.statistics | counters
         self.layers = slices(self.shapes)

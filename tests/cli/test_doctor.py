@@ -12,7 +12,6 @@ from fl.cli.doctor import command as doctor
 from fl.engine import cards, hardware
 from fl.engine.preflight import network_for
 from fl.errors import InputError
-from fl.models.kernels.trial import kernel_fault
 from fl.settings.resolve import resolve
 from fl.studies.study import read_study
 
@@ -46,9 +45,9 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.chdir(tmp_path)
-    cards._listed_card.cache_clear(), kernel_fault.cache_clear()
+    cards._listed_card.cache_clear()
     yield equip
-    cards._listed_card.cache_clear(), kernel_fault.cache_clear()
+    cards._listed_card.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -97,27 +96,11 @@ def test_an_old_driver_does_not_send_a_cell_to_the_cpu_in_silence(machine, tiny,
     assert hardware.unusable_card() is None
 
 
-def test_smoke_takes_the_papers_path_and_does_without_a_compiler(machine, smoke, monkeypatch):
+def test_smoke_takes_the_papers_path(machine, smoke):
     machine("H100", 90, 580)
-    with monkeypatch.context() as patch:
-        patch.setattr(hardware, "kernel_fault", lambda device: None)
-        choice = hardware.choose(*smoke, CUDA)
-    assert (choice.engine, choice.precision) == ("stacked", "bf16")
-    assert choice.graph and choice.fused and not choice.remarks
-    monkeypatch.setenv("CC", "absent-compiler")
     choice = hardware.choose(*smoke, CUDA)
-    assert not choice.fused and "no C compiler" in choice.remarks[0]
-
-
-def test_the_trial_runs_both_kernels_and_names_what_stops_them(monkeypatch):
-    pytest.importorskip("triton")
-    from fl.models.kernels import norm, trial
-
-    monkeypatch.setattr(trial, "missing_tool", lambda: None)
-    where = (CUDA,) if torch.cuda.is_available() else (torch.device("cpu"), torch.float32)
-    assert kernel_fault.__wrapped__(*where) is None
-    monkeypatch.setattr(norm, "fused", lambda *_: 1 / 0)
-    assert kernel_fault.__wrapped__(*where).startswith("ZeroDivisionError")
+    assert (choice.engine, choice.precision) == ("stacked", "bf16")
+    assert choice.graph and choice.fused and choice.screening and not choice.remarks
 
 
 def test_the_chunk_follows_the_free_memory_in_steps(machine, smoke):

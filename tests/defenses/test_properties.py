@@ -153,7 +153,6 @@ def test_coordinate_wise_rules_take_the_median_of_the_statistics(bench):
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_agrees_with_the_cpu(bench, make_bench, spec):
     gpu, rows = make_bench(), bench.rows(15)
     gpu.model.cuda()

@@ -2,17 +2,14 @@ import signal
 
 import numpy as np
 import pytest
-import torch
 
 import fl
 from fl.cells.folder import CellFolder
 from fl.engine.simulation import Simulation
 from fl.errors import Interrupted
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
 

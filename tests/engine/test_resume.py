@@ -15,6 +15,7 @@ from fl.cells import identity
 from fl.cells.attempts import CellBusy, exclusive, read_attempt
 from fl.cells.folder import CellFolder
 from fl.engine.simulation import Simulation
+from tests.gpu.cells import KERNELS
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def cell(tiny):
     ],
 )
 def test_signals(cell, change, tmp_path, device, stop, assert_ends_as_unbroken):
-    settings = {**cell, **change, "device": device, "checkpoint_seconds": 999}
+    settings = {**cell, **change, "device": device, "kernels": KERNELS, "checkpoint_seconds": 999}
     stop(settings, tmp_path, after=2)
     stop(settings, tmp_path, after=4, number=signal.SIGUSR1)
     assert read_attempt(CellFolder(tmp_path))["round"] == 4

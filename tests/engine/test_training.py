@@ -17,13 +17,15 @@ from fl.engine.bank import CROPS, Bank
 from fl.engine.batches import gather, schedule
 from fl.engine.hardware import configured, pick_device
 from fl.models.building import build_network
+from fl.models.fast_paths import FastPaths
 from fl.models.kernels.trial import compiler
-from fl.models.training import stacked
+from fl.models.training.graphs import Recorder
 from fl.models.training.local import Batch, LocalTraining
 from fl.models.training.looped import Looped
 from fl.models.training.objectives import Objective, StackObjective, cross_entropies
 from fl.models.training.optimizers import Optimizer
 from fl.models.training.stacked import Stacked
+from tests.gpu.cells import KERNELS
 
 ENGINES = ("looped", "stacked")
 HOLDINGS = [
@@ -64,10 +66,11 @@ class Lab:
             inputs=self.bank.inputs,
         )
 
-    def engine(self, name, bf16=False, **options):
+    def engine(self, name, bf16=False, **paths):
         if name == "looped":
             return Looped(self.network, bf16)
-        return Stacked(self.network, 3 * 6, torch.bfloat16 if bf16 else torch.float32, **options)
+        self.paths = FastPaths.of(**paths)
+        return Stacked(self.network, 3 * 6, torch.bfloat16 if bf16 else torch.float32, self.paths)
 
     def train(self, name, optimizer=SGD, objective=PLAIN, **options):
         task = replace(self.task, optimizer=optimizer, objective=objective)
@@ -76,7 +79,9 @@ class Lab:
         with configured(self.device, 1):
             engine = self.engine(name, **options)
             engine.train(other)  # Must leave nothing behind.
-            return engine.train(task)
+            trained = engine.train(task)
+        assert name == "looped" or not self.paths.remarks
+        return trained
 
     def textbook(self, chosen=SGD, penalty=0.0, project=None):
         rows, stats = [], []
@@ -139,12 +144,11 @@ def test_optimizers_match_torchs(optimizer, engine, device):
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 @pytest.mark.parametrize("model", ["vgg9", "resnet18"])
 def test_large_models_stack(model):
     lab = Lab(model, "cuda", side=32, local_epochs=None, local_steps=1)
     assert_rows_close(lab.train("stacked"), lab.train("looped"), 2e-2)
-    fast = lab.train("stacked", bf16=True, fused=True, graph=True)
+    fast = lab.train("stacked", bf16=True, kernels=KERNELS, graph=True)
     assert_rows_close(fast, lab.train("looped"), 0.5)
 
 
@@ -153,7 +157,7 @@ def test_large_models_stack(model):
 def test_bf16_stays_near_float32(model, engine, device):
     lab = Lab(model, device, side=16)
     gpu = device == "cuda"
-    rows, stats = lab.train(engine, bf16=True, fused=gpu, graph=gpu)
+    rows, stats = lab.train(engine, bf16=True, kernels=gpu and KERNELS, graph=gpu)
     assert rows.dtype == stats.dtype == torch.float32
     assert_rows_close((rows, stats), lab.textbook(), 0.25)
 
@@ -174,7 +178,6 @@ ATTACKS = [
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 @pytest.mark.parametrize("attack", ATTACKS, ids=str)
 @pytest.mark.parametrize(
     "optimizer", [Optimizer("sgd", 0.9, 1e-4), Optimizer("adamw", 0, 0.1, 0.1)]
@@ -183,8 +186,9 @@ ATTACKS = [
 def test_graph_replay_equals_eager(model, bf16, optimizer, attack):
     lab = Lab(model, "cuda", side=16, dropout=True, augment=True)
     asked = "stacked", optimizer, built_in_objective(lab, attack)
-    replayed = lab.train(*asked, bf16=bf16, fused=bf16, graph=True)
-    assert_rows_close(replayed, lab.train(*asked, bf16=bf16, fused=bf16), 0)
+    options = {"bf16": bf16, "kernels": bf16 and KERNELS}
+    replayed = lab.train(*asked, **options, graph=True)
+    assert_rows_close(replayed, lab.train(*asked, **options), 0)
 
 
 @pytest.mark.parametrize("attack", ATTACKS, ids=str)
@@ -206,11 +210,11 @@ def test_the_stacked_path_never_reads_a_value(attack):
         assert engine.train(task)[0].shape == (5, lab.network.size)
 
 
+@pytest.mark.cuda
 def test_a_recorded_step_serves_later_rounds(monkeypatch):
-    """Without a GPU, "recording" only keeps the slots, whose old values must not show."""
-    recordings = []
-    monkeypatch.setattr(stacked._Slots, "record", lambda slots: recordings.append(slots))
-    lab = Lab("mlp", "cpu")
+    recordings, record = [], Recorder.record
+    monkeypatch.setattr(Recorder, "record", lambda *given: recordings.append(1) or record(*given))
+    lab = Lab("mlp", "cuda")
     asked = "stacked", Optimizer("adam", proximal=1.0), built_in_objective(lab, ATTACKS[-1])
     assert_rows_close(lab.train(*asked, graph=True), lab.train(*asked), 0)
     assert len(recordings) == 1

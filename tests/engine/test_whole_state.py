@@ -9,6 +9,7 @@ from fl.cells.identity import Cell
 from fl.settings import registry
 from tests.cheap import cheap
 from tests.engine.textbook import Textbook, as_state, assert_moved_alike, run, vector
+from tests.gpu.cells import KERNELS
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def plain_loop(settings):
 )
 def test_it_is_the_plain_loop_over_state_dicts(cell, attack, defense, engine, device):
     settings = {**cell, "attack": attack, "defense": defense, "engine": engine}
-    _, got = run({**settings, "device": device, "precision": "fp32"})
+    _, got = run({**settings, "device": device, "precision": "fp32", "kernels": KERNELS})
     want, first = plain_loop(settings)
     # Usually they agree to 1e-5, but rounding can flip a ReLU or one of MinSum's signs.
     assert_moved_alike(got, want, first, 0.05)

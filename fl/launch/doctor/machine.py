@@ -17,13 +17,22 @@ from fl.errors import InputError
 from fl.files import write_json
 from fl.launch.doctor.findings import Finding
 
+_CELL: dict[str, Any] = {
+    "dataset": "digits",
+    "model": "resnet8",
+    "defense": "fedgram",
+    "clients": 4,
+    "per_round": 4,
+    "local_steps": 1,
+}
+
 
 def check_software(needs_gpu: bool) -> Iterator[Finding]:
     """It ends by training a cell for one round, on the device that `auto` picks."""
     import torch
 
     from fl.engine import hardware
-    from fl.models.kernels.trial import kernel_fault, missing_tool
+    from fl.models.kernels.trial import missing_tool
 
     yield Finding("ok", "python", f"{platform.python_version()}, torch {torch.__version__}")
     try:
@@ -34,12 +43,6 @@ def check_software(needs_gpu: bool) -> Iterator[Finding]:
     if device.type == "cuda":
         free = hardware.free_bytes(device) / 2**30
         yield Finding("ok", "gpu", f"{hardware.hardware_name(device)}, {free:.1f} GiB free")
-        if not hardware.has_bf16(device):
-            yield Finding("note", "kernels", "not used, since this card has no bf16")
-        elif fault := kernel_fault(device):
-            yield Finding("note", "kernels", f"{fault}, so cells train more slowly without them")
-        else:
-            yield Finding("ok", "kernels", "they compile and run")
     else:
         if unusable := hardware.unusable_card():
             yield Finding("FAIL", "gpu", unusable)
@@ -51,21 +54,32 @@ def check_software(needs_gpu: bool) -> Iterator[Finding]:
             yield Finding("note", "gpu", "none here, so cells train on the CPU")
         tools = missing_tool() or "a C compiler and Python.h are there"
         yield Finding("note", "kernels", f"not tried without a GPU; {tools}")
-    yield _trains()
+    yield from _training(gpu=device.type == "cuda", bf16=hardware.has_bf16(device))
 
 
-def _trains() -> Finding:
-    from contextlib import redirect_stderr
-    from io import StringIO
+def _training(gpu: bool, bf16: bool) -> Iterator[Finding]:
+    """A small cell that takes every fast path of a GPU, and so has each of them checked."""
+    from fl import data
+    from fl.engine.hardware import configured, pick_device
+    from fl.engine.simulation import Simulation
+    from fl.settings.resolve import resolve
 
-    from fl.engine.api import run
-
+    s = resolve(_CELL | {"precision": "bf16" if gpu and bf16 else "fp32"})
     try:
-        with redirect_stderr(StringIO()):
-            run(dataset="digits", model="resnet8", clients=4, per_round=4, local_steps=1, rounds=1)
+        with configured(device := pick_device("auto"), s.threads):
+            simulation = Simulation(s, data.load(s.dataset, s), device)
+            simulation.advance()
     except Exception as error:
-        return Finding("FAIL", "training", f"{type(error).__name__}: {error}")
-    return Finding("ok", "training", "one round of ResNet-8 on the embedded digits")
+        yield Finding("FAIL", "training", f"{type(error).__name__}: {error}")
+        return
+    for name, path in simulation.paths._asdict().items() if gpu else ():
+        if path.used:
+            yield Finding("ok", name, "agrees with plain PyTorch")
+        elif path.fault:
+            yield Finding("note", name, f"{path.fault}, so cells take a slower path")
+        else:
+            yield Finding("note", name, "not used, since this card has no bf16")
+    yield Finding("ok", "training", "one round of ResNet-8 on the embedded digits")
 
 
 def check_results(results: Path) -> Finding:

@@ -18,15 +18,8 @@ _PROGRAMS = 1024
 """About how many programs keep a large GPU busy."""
 
 
-def suits(weight: Tensor, stride: tuple[int, ...], padding: tuple[int, ...] | str) -> bool:
-    """Whether these kernels handle the (k, out, in, size, size) weights of a layer."""
-    _, outputs, _, height, width = weight.shape
-    square = height == width and stride[0] == stride[1] and padding[0] == padding[1]
-    return square and not isinstance(padding, str) and outputs % _LANES == 0
-
-
 def grouped(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
-    """Convolve (B, k * in, H, W) with each client's own weights."""
+    """Convolve (B, k * in, H, W) with each client's square filters; `out` is a multiple of 16."""
     k, _, inputs = weight.shape[:3]
     x = x.movedim(1, -1)
     if missing := -inputs % _LANES:

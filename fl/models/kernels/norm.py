@@ -23,14 +23,13 @@ def fused(
     bias: Tensor,
     mean: Tensor,
     variance: Tensor,
-    momentum: float | None,
+    momentum: float,
     eps: float,
     relu: bool,
 ) -> Tensor:
     """relu(norm(x) + shortcut) for (B, k * C, H, W) and (k, C) views of the flat vectors.
 
-    With a `momentum`, the batch's statistics are used and the running ones move in place.
-    Without, this is eval mode, which has no gradient.
+    This is training: the batch's statistics are used, and the running ones move in place.
     """
     x = x.movedim(1, -1).contiguous()
     if shortcut is not None:
@@ -59,18 +58,17 @@ class _Fused(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor,
         running: tuple[Tensor, Tensor],
-        momentum: float | None,
+        momentum: float,
         eps: float,
         relu: bool,
     ) -> Tensor:
-        tiling, sums = _Tiling(x), None
-        if momentum is not None:
-            sums = weight.new_empty(2, _SPLITS, tiling.width)
-            _moments[tiling.splits](x, sums, *tiling.shape, _SPLITS)
+        tiling = _Tiling(x)
+        sums = weight.new_empty(2, _SPLITS, tiling.width)
+        _moments[tiling.splits](x, sums, *tiling.shape, _SPLITS)
         columns = weight.new_empty(4, tiling.width)
         _coefficients[tiling.columns](
             *(x, sums, weight, bias, *running, columns, weight.stride(0), running[0].stride(0)),
-            *(tiling.pixels, momentum or 0.0, eps, tiling.width, weight.shape[1], _SPLITS),
+            *(tiling.pixels, momentum, eps, tiling.width, weight.shape[1], _SPLITS),
         )
         y = torch.empty_like(x)
         _apply[tiling.every_tile](x, shortcut, columns, y, *tiling.shape, relu)
@@ -147,7 +145,11 @@ def _moments(
     _store_sums(sums, first, second, c, WIDTH, SPLITS)
 
 
-@triton.jit
+_VIEWS = ["weight", "bias", "running_mean", "running_variance", "weight_stride", "running_stride"]
+"""Parts of a flat vector, so they lie anywhere."""
+
+
+@triton.jit(do_not_specialize=_VIEWS)
 def _coefficients(
     x: tl.tensor,
     sums: tl.tensor,
@@ -171,20 +173,18 @@ def _coefficients(
     at = client * running_stride + c % CHANNELS
     mean = tl.load(running_mean + at, inside, 0.0)
     variance = tl.load(running_variance + at, inside, 1.0)
-    if sums is not None:
-        parts = sums + tl.arange(0, SPLITS)[:, None] * WIDTH + c[None, :]
-        offset = tl.sum(tl.load(parts, inside[None, :], 0.0), 0) / pixels
-        squares = tl.sum(tl.load(parts + SPLITS * WIDTH, inside[None, :], 0.0), 0) / pixels
-        batch_mean = tl.load(x + c, inside, 0.0).to(tl.float32) + offset
-        spread = squares - offset * offset
-        spread = tl.where(spread < 0, 0.0, spread)
-        unbiased = spread * pixels / (pixels - 1)
-        tl.store(running_mean + at, mean + momentum * (batch_mean - mean), inside)
-        tl.store(running_variance + at, variance + momentum * (unbiased - variance), inside)
-        mean, variance = batch_mean, spread
-    inverse = 1 / tl.sqrt(variance + eps)
+    parts = sums + tl.arange(0, SPLITS)[:, None] * WIDTH + c[None, :]
+    offset = tl.sum(tl.load(parts, inside[None, :], 0.0), 0) / pixels
+    squares = tl.sum(tl.load(parts + SPLITS * WIDTH, inside[None, :], 0.0), 0) / pixels
+    batch_mean = tl.load(x + c, inside, 0.0).to(tl.float32) + offset
+    spread = squares - offset * offset
+    spread = tl.where(spread < 0, 0.0, spread)
+    unbiased = spread * pixels / (pixels - 1)
+    tl.store(running_mean + at, mean + momentum * (batch_mean - mean), inside)
+    tl.store(running_variance + at, variance + momentum * (unbiased - variance), inside)
+    inverse = 1 / tl.sqrt(spread + eps)
     at = client * weight_stride + c % CHANNELS
-    tl.store(columns + c, mean, inside)
+    tl.store(columns + c, batch_mean, inside)
     tl.store(columns + WIDTH + c, inverse, inside)
     tl.store(columns + 2 * WIDTH + c, inverse * tl.load(weight + at, inside), inside)
     tl.store(columns + 3 * WIDTH + c, tl.load(bias + at, inside), inside)

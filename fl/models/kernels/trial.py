@@ -1,34 +1,57 @@
-"""Whether the kernels can be built here. Triton needs a C compiler and Python's headers."""
+"""Trying a kernel against PyTorch. Triton needs a C compiler and Python's headers."""
 
 import os
 import shutil
 import sysconfig
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
+
+from fl.models.fast_paths import PathFault, require_close
+
+_TOLERANCE = {torch.bfloat16: 2e-2, torch.float32: 1e-4}
+"""Several times what rounding costs one layer. TF32 in place of float32 would cost 3e-4."""
 
 
-@cache
-def kernel_fault(device: torch.device, dtype: torch.dtype = torch.bfloat16) -> str | None:
-    """Run a tiny layer of each kind, forward and backward. Returns why that failed."""
+def compare(kernel: Callable[..., Tensor], plain: Callable[..., Tensor], **given: Any) -> None:
+    """Raise unless the two agree on random tensors that are shaped like those given.
+
+    `x` is the layer's input, and the first axis of `weight` counts the clients. Outputs, gradients
+    and tensors that move in place are compared, with `plain` in float32.
+    """
     if tool := missing_tool():  # The trial alone might pass on what another node has cached.
-        return tool
-    try:
-        from fl.models.kernels import conv, norm
+        raise PathFault(tool)
+    x, clients = given["x"], len(given["weight"])
+    generator = torch.Generator(x.device).manual_seed(0)
 
-        with torch.enable_grad():
-            x = torch.ones(2, 2 * 16, 4, 4, device=device, dtype=dtype, requires_grad=True)
-            weight = torch.ones(2, 16, 16, 3, 3, device=device, requires_grad=True)
-            scale, bias, mean, variance = torch.ones(4, 2, 16, device=device)
-            y = conv.grouped(x, weight, None, 1, 1)
-            norm.fused(y, None, scale, bias, mean, variance, 0.1, 1e-5, True).sum().backward()
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:  # Triton's compilers raise errors of many types.
-        words = str(error).strip().partition("\n")[0][:200]
-        return f"{type(error).__name__}: {words}"
-    return None
+    def drawn(name: str, like: Tensor) -> Tensor:
+        values = torch.empty_like(like).normal_(generator=generator)
+        if name == "variance":
+            values.abs_().add_(0.5)
+        elif like.dim() == 5:  # Filters. Their output must not drown what is added to it.
+            values.div_(like.shape[2:].numel() ** 0.5)
+        return values.to(x.dtype).to(like.dtype)
+
+    ours = {name: drawn(name, t) for name, t in given.items() if isinstance(t, Tensor)}
+    theirs = {name: t.to(torch.float32, copy=True) for name, t in ours.items()}
+    leaves = [name for name in ours if torch.is_grad_enabled() and given[name].requires_grad]
+    upstream, outcomes = None, []
+    for function, tensors in ((kernel, ours), (plain, theirs)):
+        inputs = [tensors[name].requires_grad_() for name in leaves]
+        y = function(*(given | tensors).values())
+        found = {"output": y} | {n: t for n, t in tensors.items() if n in ("mean", "variance")}
+        if inputs:
+            upstream = drawn("", y) if upstream is None else upstream.float()
+            gradients = torch.autograd.grad(y, inputs, upstream)
+            found |= {f"gradient of {n}": t for n, t in zip(leaves, gradients, strict=True)}
+        outcomes.append(found)
+    for name, want in outcomes[1].items():
+        pair = (t.detach() for t in (outcomes[0][name], want))
+        got, want = ((t.transpose(0, 1) if t.dim() == 4 else t).reshape(clients, -1) for t in pair)
+        require_close(got, want, _TOLERANCE[x.dtype], f"a layer's {name}")
 
 
 def compiler() -> str | None:

@@ -67,9 +67,10 @@ def _from_transformers(folder: Path, text: bool) -> Any:
             else "transformers does not know its architecture, and code that comes with a model "
             "is never run. Choose another model, or update transformers."
         )
-    # Eager attention repeats exactly on a GPU, and no config.json can name a kernel to download.
+    # Eager attention repeats exactly on a GPU. Kernels would be code downloaded from the hub.
+    plain: dict[str, Any] = {"attn_implementation": "eager", "use_kernels": False}
     body, report = AutoModel.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **_LOCAL
+        folder, dtype=torch.float32, output_loading_info=True, **plain, **_LOCAL
     )
     if body.main_input_name != ("input_ids" if text else "pixel_values"):
         raise InputError(f"It does not take {'text' if text else 'images'}, which this data is.")

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fl.models.pretrained.classifier import Classifier
-from fl.models.probe import Layout, in_mode
+from fl.models.probe import MACHINE_FAULTS, Layout, in_mode
 
 
 class SharedPass:
@@ -85,6 +85,8 @@ def obstacle(module: Classifier, layout: Layout) -> str | None:
         ]
         try:
             together, _ = SharedPass(module, layout)(weights, weights[:, :0], x, False)
+        except MACHINE_FAULTS:
+            raise
         except RuntimeError as error:
             return str(error).splitlines()[0].rstrip(".")
     same = torch.allclose(together, torch.stack(alone), rtol=1e-3, atol=1e-4)

@@ -5,19 +5,64 @@ A step has static shapes and never waits for the device, so a GPU replays it as 
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from fl.models.network import Network
+from fl.models.dropout import ClientDropout, as_keys, draws
+from fl.models.fast_paths import FastPath, FastPaths, require_close
+from fl.models.network import Network, sample_inputs
 from fl.models.pretrained.shared import SharedPass
+from fl.models.probe import in_mode
 from fl.models.stack import Stack
+from fl.models.training.graphs import Recorder, without_syncs
 from fl.models.training.local import Batch, LocalTraining, seed_dropout, take_step
 from fl.settings.values import in_float32
 
-_Forward = Callable[[Tensor, Tensor, Tensor, bool], tuple[Tensor, Tensor]]
-"""As `Stack.__call__`, at the training precision."""
+_TRIAL_STEPS = 2
+_REPLAY_TOLERANCE = 1e-2
+"""A replay is exact, unless the model has a layer that sums in no fixed order."""
+
+
+class StackedModel:
+    """A network's forward pass for k clients, at the training precision."""
+
+    def __init__(
+        self, network: Network, dtype: torch.dtype = torch.float32, kernels: FastPath | None = None
+    ) -> None:
+        self._dtype = None if network.pretrained else dtype
+        self._axis = 0 if network.pretrained else 1
+        self._forward: Callable[..., tuple[Tensor, Tensor]] = (
+            SharedPass(network.pretrained, network.layout, dtype == torch.bfloat16)
+            if network.pretrained
+            else Stack(network.module, network.layout, kernels)
+        )
+
+    def __call__(
+        self, weights: Tensor, stats: Tensor, x: Tensor, training: bool
+    ) -> tuple[Tensor, Tensor]:
+        """As `Stack.__call__`."""
+        return self._forward(weights, stats, x.to(self._dtype or x.dtype), training)
+
+    def dropout(self, keys: Tensor, step: Tensor) -> ClientDropout:
+        return ClientDropout(keys, step, self._axis)
+
+
+def _randomness(network: Network) -> tuple[bool, bool]:
+    """Whether training draws random numbers, and whether it draws any outside dropout."""
+    assert network.input_shape is not None
+    model, k = StackedModel(network), 3
+    weights, stats = (vector.repeat(k, 1) for vector in (network.weights(), network.stats()))
+    x = sample_inputs(network.module, network.input_shape, 2 * k).unflatten(0, (k, 2))
+    forward, keys = partial(model, weights, stats, x, True), as_keys(range(k)).to(x.device)
+    with in_mode(network.module, training=True):
+        if not draws(x.device, forward):
+            return False, False
+        with model.dropout(keys, keys[0]):
+            return True, draws(x.device, forward)
 
 
 class Stacked:
@@ -26,26 +71,30 @@ class Stacked:
         network: Network,
         examples: int,
         dtype: torch.dtype = torch.float32,
-        graph: bool = False,
-        fused: bool = False,
+        paths: FastPaths | None = None,
     ) -> None:
         """A step takes at most `examples` at once, over all its clients."""
-        self._stack = _as_stack(network, dtype, fused)
-        # A pretrained model's forward pass reads its inputs' values, which a graph cannot replay.
-        self._examples, self._graph = examples, graph and not network.pretrained
+        self._paths = paths or FastPaths.of()
+        self._model = StackedModel(network, dtype, self._paths.kernels)
+        self._drops, alone = _randomness(network)
+        # What a stack draws from one generator would depend on who is in it.
+        self._examples = 1 if alone else examples
         self._recorded: dict[tuple[object, ...], _Slots] = {}
+        self._recorder = Recorder(network.parameters[0].device) if self._paths.graph.on else None
+        self.chunk = 0
+        """The most clients that have been stacked at once."""
 
     def train(self, task: LocalTraining) -> tuple[Tensor, Tensor]:
         _, n, width = task.batches.examples.shape
         rows, stats = task.weights.new_empty(n, len(task.weights)), task.stats.clone()
         k = math.ceil(n / math.ceil(n / max(1, self._examples // width)))
+        self.chunk = max(self.chunk, k)
         slots = self._slots_for(task, k)
         steps = torch.tensor(task.steps).to(rows.device, non_blocking=True)
         for first in range(0, n, k):
             # The last chunk overlaps the one before it, so that all have one shape.
             clients = slice(min(first, n - k), min(first + k, n))
-            seed_dropout(rows.device, task.seeds[first])
-            slots.start(task, task.stats[clients], steps[clients])
+            slots.start(task, clients, steps[clients])
             for step in range(max(task.steps[clients])):
                 slots.run(task.batches.at(step, clients), step)
             torch.sub(slots.weights, task.weights, out=rows[clients])
@@ -53,25 +102,23 @@ class Stacked:
         return rows, stats
 
     def _slots_for(self, task: LocalTraining, k: int) -> "_Slots":
-        if not self._graph:
-            return _Slots(self._stack, task, k)
-        objective = task.objective
-        key = k, task.batches.examples.shape[2], bool(objective.loss or objective.project)
-        if key not in self._recorded or _code(self._recorded[key].task) != _code(task):
-            self._recorded[key] = _Slots(self._stack, task, k)
-            self._recorded[key].record()
-        return self._recorded[key]
+        paths, objective = self._paths, task.objective
+        shape = k, task.batches.examples.shape[2], bool(objective.loss or objective.project)
+        slots = self._recorded.get((*shape, paths.kernels.on))
+        if slots and paths.graph.on and _code(slots.task) == _code(task):
+            return slots
+        slots = _Slots(self._model, task, k, self._drops)
+        if self._recorder and paths.graph.on:
+            self._recorder.warm_up(slots.take_step)
+            paths.graph.check(partial(slots.record, self._recorder, task))
+            self._recorded[*shape, paths.kernels.on] = slots
+        if not paths.graph.on:
+            slots.graph, self._recorder, self._recorded = None, None, {}
+        return slots
 
     @torch.no_grad()
     def predict(self, weights: Tensor, stats: Tensor, x: Tensor) -> Tensor:
-        return self._stack(weights[None], stats[None], x[None], False)[0][0].float()
-
-
-def _as_stack(network: Network, dtype: torch.dtype, fused: bool) -> _Forward:
-    if network.pretrained:
-        return SharedPass(network.pretrained, network.layout, dtype == torch.bfloat16)
-    stack = Stack(network.module, network.layout, fused)
-    return lambda weights, stats, x, training: stack(weights, stats, x.to(dtype), training)
+        return self._model(weights[None], stats[None], x[None], False)[0][0].float()
 
 
 def _code(task: LocalTraining) -> tuple[object, ...]:
@@ -84,8 +131,8 @@ def _code(task: LocalTraining) -> tuple[object, ...]:
 class _Slots:
     """The tensors in which k clients train. A graph reads and writes these very ones."""
 
-    def __init__(self, stack: _Forward, task: LocalTraining, k: int) -> None:
-        self._stack = stack
+    def __init__(self, model: StackedModel, task: LocalTraining, k: int, drops: bool) -> None:
+        self._model = model
         given = tuple(tensor.detach().clone() for tensor in task.objective.given)
         self.task = replace(task, objective=replace(task.objective, given=given))
         self.weights, self.stats = task.weights.repeat(k, 1), task.stats[:k].clone()
@@ -98,13 +145,17 @@ class _Slots:
         self._lr = self.weights.new_zeros(())
         self._step = self.weights.new_zeros((), dtype=torch.float64)
         self._steps = self._step.new_zeros(k, 1)
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._keys = self._step.new_zeros(k, dtype=torch.int32) if drops else None
+        self.graph: torch.cuda.CUDAGraph | None = None
 
     @torch.no_grad()
-    def start(self, task: LocalTraining, stats: Tensor, steps: Tensor) -> None:
+    def start(self, task: LocalTraining, clients: slice, steps: Tensor) -> None:
+        seed_dropout(self.weights.device, task.seeds[clients][0])
+        if self._keys is not None:
+            self._keys.copy_(as_keys(task.seeds[clients]), non_blocking=True)
         self.weights.copy_(task.weights)
         self.starts[0].copy_(task.weights)
-        self.stats.copy_(stats)
+        self.stats.copy_(task.stats[clients])
         self._steps.copy_(steps[:, None])
         self._lr.fill_(in_float32(task.lr))
         for moment in self.moments[0]:
@@ -117,23 +168,30 @@ class _Slots:
             if slot is not None and tensor is not None:
                 slot.copy_(tensor)
         self._step.fill_(step)
-        if self._graph:
-            self._graph.replay()
+        if self.graph:
+            self.graph.replay()
         else:
-            self._take_step()
+            self.take_step()
 
-    def record(self) -> None:
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            self._take_step()  # Compiles kernels and picks algorithms, outside the graph.
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
-            self._take_step()
-        self._graph = graph
+    def record(self, recorder: Recorder, task: LocalTraining) -> None:
+        """Raise unless the graph trains as eager steps do, on other values than it saw."""
+        with without_syncs():
+            eager = self._trial(task)
+        for slot in (self._lr, self._step, self._steps, self._batch.examples, self._batch.labels):
+            slot.zero_()
+        self.graph = recorder.record(self.take_step)
+        for got, want in zip(self._trial(task), eager, strict=True):
+            require_close(got, want, _REPLAY_TOLERANCE, "a replayed step")
 
-    def _take_step(self) -> None:
+    def _trial(self, task: LocalTraining) -> tuple[Tensor, Tensor]:
+        """The updates and statistics after some steps in which no client is idle."""
+        k = len(self.weights)
+        self.start(task, slice(k), self._steps.new_full((k,), _TRIAL_STEPS))
+        for step in range(_TRIAL_STEPS):
+            self.run(task.batches.at(step % len(task.batches.examples), slice(k)), step)
+        return self.weights - task.weights, self.stats.clone()
+
+    def take_step(self) -> None:
         self.parameters = [self.weights.detach().requires_grad_()]
         take_step(self.task, self, self._batch, self._step, self._steps)
 
@@ -144,7 +202,8 @@ class _Slots:
 
     def forward(self, x: Tensor, embed: bool) -> tuple[Tensor, Tensor]:
         moved = self.stats.clone()
-        logits, embeddings = self._stack(self.parameters[0], moved, x, True)
+        with nullcontext() if self._keys is None else self._model.dropout(self._keys, self._step):
+            logits, embeddings = self._model(self.parameters[0], moved, x, True)
         torch.where(self._finished, self.stats, moved.detach(), out=self.stats)
         return logits.float(), embeddings.float() if embed else embeddings
 
