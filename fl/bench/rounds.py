@@ -72,7 +72,7 @@ def _against_baseline(
         choice, warm = simulation.choice, simulation.state.timings[1:]
         phases = {phase: median(timing[phase] for timing in warm) for phase in PHASES}
         rows[name] |= {
-            "as": f"{choice.engine} {choice.precision}",
+            "as": " ".join([choice.engine, choice.precision, *simulation.paths.remarks]),
             **{f"{phase}_ms": 1000 * t for phase, t in phases.items()},
             "gflops": flops / phases["training"] / 1e9,
             "peak_gflops": peaks[choice.dtype] / 1e9,

@@ -176,11 +176,11 @@ class Settings(Strict):
     threads: PositiveInt = 1
     """CPU threads. Equal weights are promised only for equal hardware and threads."""
     chunk: PositiveInt | None = None
-    """Clients stacked at once. By default it follows from the model's size."""
+    """Clients stacked at once. By default it follows from the model's size and a GPU's memory."""
     graph: bool = True
     """On a GPU, replay the stacked training step as a CUDA graph."""
     kernels: bool = True
-    """In bf16, use our fused kernels. They need a C compiler, and on a GPU Python's headers."""
+    """Use our fused kernels. They need a C compiler, and on a GPU Python's headers."""
     checkpoint_seconds: NonNegativeFloat = 120
     """Time between checkpoints."""
     client_memory_gb: PositiveFloat = 4.0
