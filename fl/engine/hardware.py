@@ -13,8 +13,9 @@ from fl.engine import cards
 from fl.errors import InputError
 from fl.models.kernels import cpu_norm
 from fl.models.network import Network
-from fl.models.precision import true_float32
+from fl.models.precision import has_bf16, true_float32
 from fl.models.resnet import Norm
+from fl.models.training.stacked import randomness
 from fl.settings.schema import Settings
 
 _SMALL_ACTIVATIONS = 2**14
@@ -82,12 +83,6 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + kept
 
 
-def has_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
-
-
 def choose(settings: Settings, network: Network, device: torch.device) -> Choice:
     gpu = device.type == "cuda"
     small = network.activations < _SMALL_ACTIVATIONS and network.size < _SMALL_PARAMETERS
@@ -103,7 +98,10 @@ def choose(settings: Settings, network: Network, device: torch.device) -> Choice
     # Weights, gradient, momentum and their copies; four tensors of each layer's output.
     value = 2 if precision == "bf16" else 4
     client = 24 * network.size + 4 * value * settings.batch_size * network.activations
-    chunk = settings.chunk or max(1, math.floor(_chunk_bytes(device) / client))
+    chunk = max(1, math.floor(_chunk_bytes(device) / client))
+    # A CPU's stack draws from one generator, so there a model that draws keeps the fixed chunk.
+    if settings.chunk and (gpu or engine != "stacked" or not randomness(network)[0]):
+        chunk = settings.chunk
     screening = gpu and settings.kernels and has_bf16(device)  # Triton needs such a card too.
     fused = screening and precision == "bf16" and engine == "stacked"
     remarks = []

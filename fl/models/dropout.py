@@ -1,8 +1,7 @@
-"""Dropout in a stack, where a client's masks must not depend on who is stacked with it.
+"""Dropout in a GPU's stack, where a client's masks must not depend on who is stacked with it.
 
 A mask is a hash of the client's seed, the step, the layer and the place in the client's own
-activations. No generator takes part, so masks are the same in any chunk, in a graph, and on any
-device.
+activations. No generator takes part, so masks are the same in any chunk and in a graph.
 """
 
 import hashlib

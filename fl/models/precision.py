@@ -1,10 +1,12 @@
-"""Keeping float32 arithmetic at full precision."""
+"""Keeping float32 arithmetic at full precision, and bf16 quick where a CPU lacks it."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 
 
 @contextmanager
@@ -37,3 +39,30 @@ def true_float32() -> Iterator[None]:
 def _set_precision(switch: Any, precision: str) -> None:
     if switch.fp32_precision != precision:  # An unchanged one goes on following its parent.
         switch.fp32_precision = precision
+
+
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def bf16_products(device: torch.device, bf16: bool) -> AbstractContextManager[object]:
+    """On a CPU without bf16, PyTorch's own bf16 layers take up to ten times as long as these."""
+    return (
+        _WideProducts() if bf16 and device.type == "cpu" and not has_bf16(device) else nullcontext()
+    )
+
+
+class _WideProducts(TorchFunctionMode):
+    """As bf16 hardware computes a layer: factors in bf16, sums in float32, the result in bf16."""
+
+    def __torch_function__(
+        self, function: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        narrow = function in (F.conv2d, F.linear) and args and not kwargs
+        if not narrow or not (torch.is_autocast_enabled("cpu") or args[0].dtype == torch.bfloat16):
+            return function(*args, **kwargs or {})
+        with torch.autocast("cpu", enabled=False):
+            wide = (a.bfloat16().float() if isinstance(a, torch.Tensor) else a for a in args)
+            return function(*wide).bfloat16()

@@ -36,7 +36,6 @@ SETTINGS = [
     {"chunk": 3},
     {"engine": "looped"},
     {"graph": False},
-    {"dataset": "digits", "model": "lenet"},
     {"local_steps": None, "local_epochs": 1, "partition": "dirichlet", "weighting": "size"}
     | {"defense": "fedavg"},
     {"worker_momentum": 0.9, "client_dropout": 0.3, "attackers": "share", "knowledge": "own"}

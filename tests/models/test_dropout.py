@@ -1,4 +1,4 @@
-"""In a stack, a client's random draws are its own."""
+"""No chunk changes a client's random draws."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from scipy import stats
 from torch import nn
 
+import fl
 from fl.engine.hardware import configured
 from fl.models.dropout import ClientDropout, as_keys
 from fl.models.network import Network
@@ -58,26 +59,32 @@ def in_place(x):
     return x
 
 
+@pytest.mark.cuda
 @pytest.mark.parametrize(
     ("noise", "chunk"), [(nn.Dropout(), 5), (in_place, 5), (lambda x: x + torch.randn_like(x), 1)]
 )
 def test_the_chunk_changes_no_draw(noise, chunk):
     torch.manual_seed(0)
-    network, x = Network(Net(noise), input_shape=(4,), classes=3), torch.randn(6, 4)
-    examples = torch.arange(6).expand(2, 5, 6)
+    network, x = Network(Net(noise).cuda(), input_shape=(4,), classes=3), torch.randn(6, 4).cuda()
+    examples = torch.arange(6).cuda().expand(2, 5, 6)
     task = LocalTraining(
         network.weights(),
-        torch.zeros(5, 0),
+        x.new_zeros(5, 0),
         lr=0.1,
         batches=Batch(examples, examples % 3),
         steps=[2] * 5,
         seeds=[11, 12, 13, 14, 11],
         inputs=lambda index, _: x[index],
     )
-    with configured(torch.device("cpu"), 1):
+    with configured(x.device, 1):
         whole = Stacked(network, 5 * 6)
         rows = whole.train(task)[0]
         torch.testing.assert_close(Stacked(network, 2 * 6).train(task)[0], rows)
         turned = whole.train(replace(task, seeds=task.seeds[::-1]))[0]
     torch.testing.assert_close(turned, rows.flip(0))
     assert whole.chunk == chunk and not torch.allclose(rows[0], rows[1], atol=1e-3)
+
+
+def test_nor_does_it_on_a_cpu(tiny):
+    cell = tiny | {"model": "lenet", "engine": "stacked"}
+    assert fl.run(**cell, chunk=3).weights_sha256 == fl.run(**cell).weights_sha256

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fl.models.network import Network, flatten
+from fl.models.precision import bf16_products
 from fl.models.probe import slot_of
 from fl.models.resnet import Norm
 from fl.models.training.local import LocalTraining, seed_dropout, take_step
@@ -104,6 +105,7 @@ def _fused(layers: list[Norm]) -> Iterator[None]:
 
 def _forward(network: Network, x: Tensor, bf16: bool, embed: bool) -> list[Tensor]:
     # Inside a caller's autocast, the cache would go on serving the first step's weights.
-    with torch.autocast(x.device.type, torch.bfloat16, bf16, cache_enabled=False):
+    autocast = torch.autocast(x.device.type, torch.bfloat16, bf16, cache_enabled=False)
+    with autocast, bf16_products(x.device, bf16):
         outputs = network.forward(x, embed)
     return [output.to(network.parameters[0].dtype) for output in outputs]

@@ -15,6 +15,7 @@ from torch import Tensor
 from fl.models.dropout import ClientDropout, as_keys, draws
 from fl.models.fast_paths import FastPath, FastPaths, require_close
 from fl.models.network import Network, sample_inputs
+from fl.models.precision import bf16_products
 from fl.models.pretrained.shared import SharedPass
 from fl.models.probe import in_mode
 from fl.models.stack import Stack
@@ -34,9 +35,10 @@ class StackedModel:
         self, network: Network, dtype: torch.dtype = torch.float32, kernels: FastPath | None = None
     ) -> None:
         self._dtype = None if network.pretrained else dtype
+        self._bf16 = dtype == torch.bfloat16
         self._axis = 0 if network.pretrained else 1
         self._forward: Callable[..., tuple[Tensor, Tensor]] = (
-            SharedPass(network.pretrained, network.layout, dtype == torch.bfloat16)
+            SharedPass(network.pretrained, network.layout, self._bf16)
             if network.pretrained
             else Stack(network.module, network.layout, kernels)
         )
@@ -45,13 +47,14 @@ class StackedModel:
         self, weights: Tensor, stats: Tensor, x: Tensor, training: bool
     ) -> tuple[Tensor, Tensor]:
         """As `Stack.__call__`."""
-        return self._forward(weights, stats, x.to(self._dtype or x.dtype), training)
+        with bf16_products(x.device, self._bf16):
+            return self._forward(weights, stats, x.to(self._dtype or x.dtype), training)
 
     def dropout(self, keys: Tensor, step: Tensor) -> ClientDropout:
         return ClientDropout(keys, step, self._axis)
 
 
-def _randomness(network: Network) -> tuple[bool, bool]:
+def randomness(network: Network) -> tuple[bool, bool]:
     """Whether training draws random numbers, and whether it draws any outside dropout."""
     assert network.input_shape is not None
     model, k = StackedModel(network), 3
@@ -76,11 +79,12 @@ class Stacked:
         """A step takes at most `examples` at once, over all its clients."""
         self._paths = paths or FastPaths.of()
         self._model = StackedModel(network, dtype, self._paths.kernels)
-        self._drops, alone = _randomness(network)
-        # What a stack draws from one generator would depend on who is in it.
+        device = network.parameters[0].device
+        # A GPU's chunk follows its free memory, so no draw may depend on who is stacked together.
+        self._drops, alone = randomness(network) if device.type == "cuda" else (False, False)
         self._examples = 1 if alone else examples
         self._recorded: dict[tuple[object, ...], _Slots] = {}
-        self._recorder = Recorder(network.parameters[0].device) if self._paths.graph.on else None
+        self._recorder = Recorder(device) if self._paths.graph.on else None
         self.chunk = 0
         """The most clients that have been stacked at once."""
 
