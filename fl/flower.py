@@ -42,7 +42,7 @@ class Defended(FedAvg):
         server_update: Any = None,
         embedding: str | None = None,
         input_shape: Sequence[int] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import random
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -20,3 +23,24 @@ def torch_seed(rng: np.random.Generator) -> int:
 def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
     """A generator for draws too large to make on the host."""
     return torch.Generator(device).manual_seed(torch_seed(rng))
+
+
+def seed_globally(seed: int, device: torch.device | None = None) -> None:
+    """Seed Python's, NumPy's and torch's own generators, from which a plugin may draw."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device is not None and device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+@contextmanager
+def global_generators(*gpus: torch.device) -> Iterator[None]:
+    """Give those generators their states back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

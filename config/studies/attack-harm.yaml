@@ -71,7 +71,8 @@ grids:
       watch: [trigger, scaling]
   cifar10-backdoors:
     settings: &cifar10
-      {dataset: cifar10, clients: 200, per_round: 10, local_steps: 10, rounds: 20, malicious: 0.2}
+      {dataset: cifar10, clients: 200, per_round: 10, local_steps: 10, rounds: 20, malicious: 0.2,
+       precision: bf16}
     grid:
       attack: [semantic, edge_case]
   cifar10-unattacked:

@@ -89,10 +89,10 @@ grids:
     - {defense: xmam, attack: {name: none}}
     - {defense: dnc, attack: {name: none}}
     - {defense: roni, attack: {name: none}}
-    - {defense: rlr, attack: {name: none}}
+    - {defense: {name: rlr}, attack: {name: none}}
     - {defense: fedavg, attack: {name: none}}
     - {defense: fedgram, attack: {name: none}}
-    - {defense: bucketing, attack: {name: none}}
+    - {defense: {name: bucketing, f: 3}, attack: {name: none}}
     - {defense: fedrola, attack: {name: none}}
     - {defense: foolsgold, attack: {name: none}}
     - {defense: foundationfl, attack: {name: none}}
@@ -117,11 +117,12 @@ grids:
         queries: 12}}
     - {defense: {name: chain, stages: [arc, nnm, trimmed_mean]}, attack: {name: adaptive, goal: erase,
         queries: 12}, malicious: 0.3}
-    - {defense: {name: chain, stages: [arc, nnm, trimmed_mean]}, attack: {name: xmam_adaptive}, malicious: 0.4}
+    - {defense: {name: chain, stages: [{name: arc, f: 6}, {name: nnm, f: 6}, {name: trimmed_mean, f: 6}]},
+      attack: {name: xmam_adaptive}, malicious: 0.4}
     - {defense: caf, attack: {name: adaptive}, malicious: 0.1}
     - {defense: caf, attack: {name: krum_adaptive}}
     - {defense: caf, attack: {name: adaptive}, malicious: 0.3}
-    - {defense: caf, attack: {name: adaptive}, malicious: 0.4}
+    - {defense: {name: caf, f: 6}, attack: {name: adaptive}, malicious: 0.4}
     - {defense: alignins, attack: {name: adaptive, goal: loss, queries: 12}, malicious: 0.1}
     - {defense: alignins, attack: {name: adaptive, goal: loss, queries: 12}}
     - {defense: alignins, attack: {name: adaptive, goal: loss, queries: 12}, malicious: 0.3}
@@ -133,11 +134,11 @@ grids:
     - {defense: trimmed_mean, attack: {name: adaptive}, malicious: 0.1}
     - {defense: trimmed_mean, attack: {name: adaptive}}
     - {defense: trimmed_mean, attack: {name: fang}, malicious: 0.3}
-    - {defense: trimmed_mean, attack: {name: adaptive}, malicious: 0.4}
+    - {defense: {name: trimmed_mean, f: 6}, attack: {name: adaptive}, malicious: 0.4}
     - {defense: fedgram_trim, attack: {name: agr_tailored}, malicious: 0.1}
     - {defense: fedgram_trim, attack: {name: agr_tailored}}
-    - {defense: fedgram_trim, attack: {name: adaptive}, malicious: 0.3}
-    - {defense: fedgram_trim, attack: {name: adaptive}, malicious: 0.4}
+    - {defense: {name: fedgram_trim, drop: 0.3, f: 4}, attack: {name: adaptive}, malicious: 0.3}
+    - {defense: {name: fedgram_trim, drop: 0.3, f: 4}, attack: {name: adaptive}, malicious: 0.4}
     - {defense: signguard, attack: {name: adaptive, goal: erase, queries: 12}, malicious: 0.1}
     - {defense: signguard, attack: {name: min_sum, strength: 4.0}}
     - {defense: signguard, attack: {name: min_sum, strength: 4.0}, malicious: 0.3}
@@ -178,7 +179,8 @@ grids:
     - {defense: {name: chain, stages: [nnm, trimmed_mean]}, attack: {name: xmam_adaptive}}
     - {defense: {name: chain, stages: [nnm, trimmed_mean]}, attack: {name: adaptive, goal: loss, queries: 12},
       malicious: 0.3}
-    - {defense: {name: chain, stages: [nnm, trimmed_mean]}, attack: {name: adaptive}, malicious: 0.4}
+    - {defense: {name: chain, stages: [{name: nnm, f: 6}, {name: trimmed_mean, f: 6}]}, attack: {name: adaptive},
+      malicious: 0.4}
     - {defense: centered_clipping, attack: {name: min_sum, strength: 4.0}, malicious: 0.1}
     - {defense: centered_clipping, attack: {name: min_sum, strength: 4.0}}
     - {defense: centered_clipping, attack: {name: adaptive}, malicious: 0.3}
@@ -202,11 +204,11 @@ grids:
     - {defense: multi_krum, attack: {name: adaptive}, malicious: 0.1}
     - {defense: multi_krum, attack: {name: adaptive}}
     - {defense: multi_krum, attack: {name: adaptive}, malicious: 0.3}
-    - {defense: multi_krum, attack: {name: adaptive}, malicious: 0.4}
+    - {defense: {name: multi_krum, f: 6}, attack: {name: adaptive}, malicious: 0.4}
     - {defense: krum, attack: {name: krum_adaptive}, malicious: 0.1}
     - {defense: krum, attack: {name: krum_adaptive}}
     - {defense: krum, attack: {name: krum_adaptive}, malicious: 0.3}
-    - {defense: krum, attack: {name: adaptive}, malicious: 0.4}
+    - {defense: {name: krum, f: 6}, attack: {name: adaptive}, malicious: 0.4}
     - {defense: xmam, attack: {name: uniformity}, malicious: 0.1}
     - {defense: xmam, attack: {name: uniformity}}
     - {defense: xmam, attack: {name: uniformity}, malicious: 0.3}
@@ -214,15 +216,15 @@ grids:
     - {defense: dnc, attack: {name: uniformity}, malicious: 0.1}
     - {defense: dnc, attack: {name: uniformity}}
     - {defense: dnc, attack: {name: uniformity}, malicious: 0.3}
-    - {defense: dnc, attack: {name: uniformity}, malicious: 0.4}
+    - {defense: {name: dnc, f: 6}, attack: {name: uniformity}, malicious: 0.4}
     - {defense: roni, attack: {name: uniformity}, malicious: 0.1}
     - {defense: roni, attack: {name: uniformity}}
     - {defense: roni, attack: {name: uniformity}, malicious: 0.3}
-    - {defense: roni, attack: {name: uniformity}, malicious: 0.4}
-    - {defense: rlr, attack: {name: adaptive}, malicious: 0.1}
-    - {defense: rlr, attack: {name: agr_tailored}}
-    - {defense: rlr, attack: {name: adaptive}, malicious: 0.3}
-    - {defense: rlr, attack: {name: adaptive}, malicious: 0.4}
+    - {defense: {name: roni, f: 6}, attack: {name: uniformity}, malicious: 0.4}
+    - {defense: {name: rlr}, attack: {name: adaptive}, malicious: 0.1}
+    - {defense: {name: rlr}, attack: {name: agr_tailored}}
+    - {defense: {name: rlr}, attack: {name: adaptive}, malicious: 0.3}
+    - {defense: {name: rlr}, attack: {name: adaptive}, malicious: 0.4}
     - {defense: fedavg, attack: {name: adaptive}, malicious: 0.1}
     - {defense: fedavg, attack: {name: adaptive, goal: erase, queries: 12}}
     - {defense: fedavg, attack: {name: adaptive}, malicious: 0.3}
@@ -230,11 +232,11 @@ grids:
     - {defense: fedgram, attack: {name: adaptive, goal: erase, queries: 12}, malicious: 0.1}
     - {defense: fedgram, attack: {name: adaptive, goal: erase, queries: 12}}
     - {defense: fedgram, attack: {name: adaptive, goal: erase, queries: 12}, malicious: 0.3}
-    - {defense: fedgram, attack: {name: adaptive, goal: erase, queries: 12}, malicious: 0.4}
+    - {defense: {name: fedgram, drop: 0.3}, attack: {name: adaptive, goal: erase, queries: 12}, malicious: 0.4}
     - {defense: bucketing, attack: {name: agr_tailored}, malicious: 0.1}
-    - {defense: bucketing, attack: {name: optimized_ipm}}
-    - {defense: bucketing, attack: {name: optimized_ipm}, malicious: 0.3}
-    - {defense: bucketing, attack: {name: optimized_ipm}, malicious: 0.4}
+    - {defense: {name: bucketing, f: 3}, attack: {name: optimized_ipm}}
+    - {defense: {name: bucketing, f: 3}, attack: {name: optimized_ipm}, malicious: 0.3}
+    - {defense: {name: bucketing, f: 3}, attack: {name: optimized_ipm}, malicious: 0.4}
     - {defense: fedrola, attack: {name: adaptive}, malicious: 0.1}
     - {defense: fedrola, attack: {name: adaptive}}
     - {defense: fedrola, attack: {name: optimized_ipm}, malicious: 0.3}
@@ -246,7 +248,7 @@ grids:
     - {defense: foundationfl, attack: {name: adaptive, goal: erase, queries: 12}, malicious: 0.1}
     - {defense: foundationfl, attack: {name: adaptive, goal: erase, queries: 12}}
     - {defense: foundationfl, attack: {name: adaptive}, malicious: 0.3}
-    - {defense: foundationfl, attack: {name: adaptive}, malicious: 0.4}
+    - {defense: {name: foundationfl, f: 6}, attack: {name: adaptive}, malicious: 0.4}
   backdoor:
     grid:
       seed: [1001, 1002, 1003]
@@ -278,10 +280,10 @@ grids:
     - {defense: xmam, attack: {name: trigger, strength: 4.0}}
     - {defense: dnc, attack: {name: adaptive_backdoor}}
     - {defense: roni, attack: {name: trigger}}
-    - {defense: rlr, attack: {name: neurotoxin}}
+    - {defense: {name: rlr}, attack: {name: neurotoxin}}
     - {defense: fedavg, attack: {name: neurotoxin, strength: 4.0}}
     - {defense: fedgram, attack: {name: scaling}}
-    - {defense: bucketing, attack: {name: scaling}}
+    - {defense: {name: bucketing, f: 3}, attack: {name: scaling}}
     - {defense: fedrola, attack: {name: neurotoxin, strength: 4.0}}
     - {defense: foolsgold, attack: {name: scaling}}
   stopped:
@@ -315,9 +317,9 @@ grids:
     - {defense: xmam, attack: {name: trigger, strength: 4.0}, attack_stop: 100}
     - {defense: dnc, attack: {name: adaptive_backdoor}, attack_stop: 100}
     - {defense: roni, attack: {name: trigger}, attack_stop: 100}
-    - {defense: rlr, attack: {name: neurotoxin}, attack_stop: 100}
+    - {defense: {name: rlr}, attack: {name: neurotoxin}, attack_stop: 100}
     - {defense: fedavg, attack: {name: neurotoxin, strength: 4.0}, attack_stop: 100}
     - {defense: fedgram, attack: {name: scaling}, attack_stop: 100}
-    - {defense: bucketing, attack: {name: scaling}, attack_stop: 100}
+    - {defense: {name: bucketing, f: 3}, attack: {name: scaling}, attack_stop: 100}
     - {defense: fedrola, attack: {name: neurotoxin, strength: 4.0}, attack_stop: 100}
     - {defense: foolsgold, attack: {name: scaling}, attack_stop: 100}

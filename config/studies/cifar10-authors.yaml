@@ -3,7 +3,7 @@ description: >
   each client keeps its BatchNorm buffers, and attacks and defenses see whole state dicts. The cells
   stand in the order of what they teach, so the study can be worked off as far as compute allows.
 
-settings: {dataset: cifar10, protocol: authors, eval_every: 20}
+settings: {dataset: cifar10, protocol: authors, eval_every: 20, precision: bf16}
 
 grids:
   first:
@@ -15,6 +15,9 @@ grids:
       attack: *attacks
       defense: [norm_bound, fltrust, trimmed_mean, multi_krum, crfl, rfa, foundationfl, rlr, roni,
                 flame, fedrola, bulyan, bucketing]
+  # This cell ran on a CPU.
+  float32:
+    settings: {attack: min_sum, defense: fedgram, precision: fp32}
   # The paper gives no theta.
   readings:
     grid: {attack: *attacks, defense: [{name: rlr, theta: 1}]}
@@ -22,7 +25,7 @@ grids:
 tables:
   accuracy:
     title: CIFAR-10 after 2,000 rounds, under the authors' protocol
-    grid: first
+    grid: [first, float32]
     metric: best_accuracy
     published: true
   baselines:
@@ -40,6 +43,6 @@ tables:
 figures:
   curves:
     title: CIFAR-10, beta=1, 10% attackers, under the authors' protocol
-    grid: first
+    grid: [first, float32]
     panels: attack
     published: true

@@ -2,7 +2,7 @@ description: >
   FedGraM's cross-device setting on CIFAR-10 at beta=1, cut from 2,000 rounds to 100. It shows the
   start of training, and is no reproduction of the paper's figures.
 
-settings: {dataset: cifar10, rounds: 100}
+settings: {dataset: cifar10, rounds: 100, precision: bf16}
 
 grid:
   attack: [none, lie, fang, min_sum]
@@ -12,6 +12,7 @@ tables:
   accuracy:
     title: CIFAR-10 after 100 rounds
     split: metric
+    metric: [final_accuracy, best_accuracy]
     worst: true
   detection:
     title: Detection rates

@@ -7,9 +7,12 @@ settings:
 
 grid:
   attack: [none, lie, fang, min_max, min_sum, mpaf, label_flip, dynamic_label_flip]
-  # With 20 clients a round, Bulyan allows an f of 4 at most.
-  defense: [fedavg, trimmed_mean, norm_bound, crfl, fltrust, flame, roni, bucketing, fedrola,
-            multi_krum, {name: bulyan, f: 4}, foundationfl, rfa, rlr, fedgram, xmam, oracle, random_drop]
+  # Each rule allows for 30% attackers, as in FedGraM's paper. With 20 clients a round, Bulyan allows
+  # an f of 4 at most.
+  defense: [fedavg, {name: trimmed_mean, f: 6}, norm_bound, crfl, fltrust, flame, {name: roni, f: 6},
+            {name: bucketing, f: 3}, fedrola, {name: multi_krum, f: 6}, {name: bulyan, f: 4},
+            {name: foundationfl, f: 6}, rfa, rlr, {name: fedgram, drop: 0.3}, xmam, oracle,
+            {name: random_drop, drop: 0.3}]
   seed: [0, 1, 2]
 
 tables:
@@ -20,6 +23,7 @@ tables:
     versus: [oracle, random_drop]
   final-and-best:
     title: Final beside best accuracy
+    metric: [final_accuracy, best_accuracy]
   detection:
     title: Detection rates
     filter: {defense: [fltrust, flame, roni, fedrola, multi_krum, bulyan, fedgram, xmam, oracle, random_drop]}

@@ -2,7 +2,7 @@ description: >
   The FedGraM paper's CIFAR-10 cells that rest on a parameter which it leaves open, at full length and
   under each reading. The first reading of each is our default.
 
-settings: {dataset: cifar10, protocol: authors}
+settings: {dataset: cifar10, protocol: authors, precision: bf16}
 
 grids:
   rules:

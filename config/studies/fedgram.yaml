@@ -3,7 +3,8 @@ description: >
   Embedding Gram Matrix" at full scale, and the controls that the paper lacks.
 
 # The preset is the cross-device setting: 500 clients, 50 a round, 10% malicious, ResNet-8.
-settings: {preset: fedgram}
+# On a card without bf16, write `precision: fp32`.
+settings: {preset: fedgram, precision: bf16}
 
 grids:
   main:
@@ -110,6 +111,7 @@ tables:
     versus: fedavg
   final-and-best:
     title: Final beside best accuracy
+    metric: [final_accuracy, best_accuracy]
     grid: main
     split: [dataset, beta]
   worst-case:
@@ -121,11 +123,13 @@ tables:
     versus: [oracle, random_drop]
   cross-silo:
     title: Cross-silo final beside best accuracy, and their worst cases
+    metric: [final_accuracy, best_accuracy]
     grid: cross_silo
     split: [dataset, beta]
     worst: true
   unattacked:
     title: What FedGraM costs with no attack (Figure 6)
+    metric: [final_accuracy, best_accuracy]
     grid: unattacked
     columns: beta
     split: dataset

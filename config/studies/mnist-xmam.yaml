@@ -8,14 +8,14 @@ settings: {preset: xmam, dataset: mnist}
 
 grids:
   unattacked:
-    settings: {watch: trigger}
+    settings: {watch: trigger, precision: bf16}
     grid:
       defense: &defenses [fedavg, krum, multi_krum, ndc, rfa, rsa, xmam]
   trigger:
-    settings: {attack: trigger}
+    settings: {attack: trigger, precision: bf16}
     grid: {attack.mode: &modes [black_box, pgd, smp], defense: *defenses}
   adaptive:
-    settings: {malicious: 0.4}
+    settings: {malicious: 0.4, precision: bf16}
     grid: {attack: &adaptive [krum_adaptive, xmam_adaptive], defense: *defenses}
   # The authors' checkpoint is not released, so the pretraining is ours.
   unattacked_authors:
@@ -42,6 +42,7 @@ tables:
   adaptive:
     title: Adaptive attacks by 40% of the clients, from scratch
     grid: adaptive
+    metric: [final_accuracy, best_accuracy]
   detection: &detection_table
     title: Detection rates, from scratch
     grid: [unattacked, trigger, adaptive]
@@ -56,6 +57,7 @@ tables:
   adaptive-authors:
     title: Adaptive attacks by 40% of the clients, in the authors' setting
     grid: adaptive_authors
+    metric: [final_accuracy, best_accuracy]
   detection-authors:
     <<: *detection_table
     title: Detection rates, in the authors' setting

@@ -5,6 +5,7 @@ description: >
 settings:
   dataset: digits
   model: resnet18
+  precision: bf16
   clients: 10
   per_round: 5
   local_steps: 2

@@ -6,6 +6,7 @@ description: >
 settings:
   dataset: data/sst2
   text_column: sentence
+  precision: bf16
   max_tokens: 32
   model: hf:sentence-transformers/all-MiniLM-L6-v2
   finetune: lora

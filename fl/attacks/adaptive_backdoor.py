@@ -48,6 +48,7 @@ class AdaptiveBackdoor(Trigger):
 
     name: ClassVar[str] = "adaptive_backdoor"
     trains_honestly: ClassVar[bool] = True
+    blind: ClassVar[bool] = False
 
     queries: Annotated[int, Field(ge=4)] = 8
     """The most runs of the defense in a round."""

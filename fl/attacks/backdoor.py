@@ -49,6 +49,7 @@ class Backdoor(Attack):
 
     kinds: ClassVar[tuple[Kind, ...]] = ("images",)
     """The kinds of data on which it can be planted."""
+    blind: ClassVar[bool] = True
 
     target: NonNegativeInt
     mode: Annotated[Mode, MODE] = "black_box"

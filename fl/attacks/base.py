@@ -105,7 +105,8 @@ class UpdatesView:
     own: Sent
     """The m attackers' finished updates; m is at least 1."""
     known: Sent
-    """The benign updates or, under `knowledge: own`, the attackers' own. There may be none."""
+    """The benign updates or, under `knowledge: own`, those of all attackers, sampled or not, on
+    their own data. There may be none."""
     sees_benign: bool
     simulate: Callable[[Sent, Defense | None], tuple[Outcome, torch.Tensor]]
     """Try m rows on a copy of a defense (None: the cell's) beside the `known` ones.
@@ -135,6 +136,14 @@ class Attack(Method):
     """False if, given two benign updates, it needs only the shape of the attackers' own."""
     trains_honestly: ClassVar[bool] = False
     """True if poison does not reach its training, so only `rewrite` makes an update hostile."""
+    blind: ClassVar[bool] = False
+    """True if `rewrite` looks at the attackers' own updates alone. A plugin does not inherit it."""
+
+    @classmethod
+    def reads_updates(cls) -> bool:
+        """Whether what its attackers send may depend on `known` updates or on `simulate`."""
+        trusted = cls.__module__.startswith("fl.") or "blind" in vars(cls)
+        return cls.rewrite is not Attack.rewrite and not (cls.blind and trusted)
 
     def withheld(self) -> Sequence[int]:
         """Training indices that neither benign clients nor the server may train on."""

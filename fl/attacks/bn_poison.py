@@ -28,6 +28,7 @@ class BnPoison(Attack):
     """
 
     name: ClassVar[str] = "bn_poison"
+    blind: ClassVar[bool] = True
 
     statistic: Literal["mean", "variance"] = "mean"
     """Which running statistic to falsify."""

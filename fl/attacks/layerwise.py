@@ -47,6 +47,7 @@ class Layerwise(Trigger):
     """
 
     name: ClassVar[str] = "layerwise"
+    blind: ClassVar[bool] = False
 
     share: Annotated[Share, Field(gt=0)] = 1.0
     strength: NonNegativeFloat = 1.0

@@ -26,6 +26,7 @@ class SignFlip(Attack):
     """
 
     name: ClassVar[str] = "sign_flip"
+    blind: ClassVar[bool] = True
 
     strength: NonNegativeFloat = 1.0
     """The factor on the negated update."""

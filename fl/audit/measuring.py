@@ -36,7 +36,8 @@ class Match(NamedTuple):
 
     def settings(self, scope: Scope) -> dict[str, Any]:
         """Those in which it differs from the scope's."""
-        own = {"defense": scope.defenses.get(self.defense, ORACLE), "attack": self.trial.spec}
+        defense = scope.at_share(scope.defenses.get(self.defense, ORACLE), self.share)
+        own = {"defense": defense, "attack": self.trial.spec}
         if self.share != scope.settings.malicious:
             own["malicious"] = self.share
         if self.rounds != scope.settings.rounds:
@@ -50,7 +51,7 @@ class Score:
 
     accuracies: tuple[float, ...]
     successes: tuple[float, ...]
-    """Empty unless the attack is a backdoor."""
+    """Empty unless the attack is a backdoor. NaN for a seed that diverged."""
     diverged: int
     cells: tuple[str, ...]
     remarks: tuple[str, ...]
@@ -68,7 +69,8 @@ class Score:
 
     @property
     def success(self) -> float | None:
-        return fmean(self.successes) if self.successes else None
+        measured = [success for success in self.successes if not math.isnan(success)]
+        return fmean(measured) if measured else None
 
 
 def measure(
@@ -84,8 +86,12 @@ def measure(
     rows = {plain_id(row["cell"]): row for row in frame.to_dict("records")}
     _check_finished(rows.values())
     _check_unmixed(rows.values())
+
+    def row_of(given: dict[str, Any]) -> Mapping[Any, Any]:
+        return next(rows[alias.id] for alias, _ in Cell.of(given).aliases() if alias.id in rows)
+
     return {
-        match: _score([rows[Cell.of(cell).id] for cell in group], match.trial.backdoor)
+        match: _score([row_of(cell) for cell in group], match.trial.backdoor)
         for match, group in cells.items()
     }
 

@@ -157,8 +157,9 @@ def _verdicts(audit: Audit, written: Written) -> Iterator[str]:
         beside = f"oracle {backdoor.oracle.success:.1%}"
         if backdoor.score.unpoisoned is not None:
             beside += f", unpoisoned {backdoor.score.unpoisoned:.1%}"
+        success = "n/a" if backdoor.score.success is None else f"{backdoor.score.success:.1%}"
         planted = (
-            f"{backdoor.match.trial}, success {backdoor.score.success:.1%} ({beside}) "
+            f"{backdoor.match.trial}, success {success} ({beside}) "
             f"at accuracy {_accuracy(backdoor.score)}"
         )
     broken = f"none of the shares tried, up to {_percent(max(audit.by_share))}"

@@ -40,6 +40,7 @@ class Request:
             return cls(scope, suite_for(scope, only, skip), None)
         tier = Tier.named(tier_name or "mnist")
         scope = Scope.of(defenses, _over(tier.settings, given), depth, shares)
+        scope = replace(scope, fixed_tolerance=not deciding)
         if only or deciding:  # Other settings may not allow all of the tier's attacks.
             return cls(scope, suite_for(scope, only, skip), None)
         suite = suite_for(scope, tier.attacks, skip)

@@ -50,6 +50,8 @@ class Scope:
     """`given`, resolved. `malicious` is the share at which the whole suite runs."""
     shares: tuple[float, ...]
     depth: Depth
+    fixed_tolerance: bool = False
+    """Whether `f` and `drop` stay at 30% whatever the share, as the benchmark's rivals had them."""
 
     @classmethod
     def of(
@@ -77,6 +79,14 @@ class Scope:
                     cell = Cell.of({**given, "defense": spec, "malicious": share})
                     _check_attackers(cell.settings)
         return cls(given, {label_of(spec): spec for spec in specs}, settings, tried, depth)
+
+    def at_share(self, defense: Any, share: float) -> Any:
+        """The defense as the cells with this share of attackers have it."""
+        if not self.fixed_tolerance:
+            return defense
+        given = {**self.given, "defense": defense}
+        usual, fixed = (Cell.of(given | {"malicious": m}).settings.defense for m in (share, 0))
+        return _pinned(defense, usual.describe(), fixed.describe())
 
     @property
     def search_seeds(self) -> range:
@@ -122,6 +132,16 @@ def _spelled(defense: Any, parameters: Mapping[str, Any]) -> Any:
     if spec["name"] == "chain":
         spec["stages"] = [_spelled(stage, {}) for stage in spec["stages"]]
     return spec if len(spec) > 1 else spec["name"]
+
+
+def _pinned(spec: Any, usual: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
+    """The spec, with the `f` and `drop` of `fixed` where they would otherwise be others."""
+    if usual["name"] == "chain":
+        return spec | {
+            "stages": list(map(_pinned, spec["stages"], usual["stages"], fixed["stages"]))
+        }
+    pins = {key: fixed[key] for key in ("drop", "f") if key in fixed}
+    return spec if usual == fixed else registry.as_mapping("defense", spec) | pins
 
 
 def _digits_size(given: Mapping[str, Any]) -> dict[str, Any]:

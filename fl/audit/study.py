@@ -1,5 +1,6 @@
 """The audits' reported cells as a study, which then gives the tables, figures and page."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,10 @@ def chosen_cells(audits: Sequence[Audit], rivals: Cells) -> Cells:
             matches["backdoor"].append(audit.backdoor.match)
             matches["stopped"].append(audit.stopped)
     cells = {grid: [match.settings(scope) for match in own] for grid, own in matches.items()}
+    specs = (scope.at_share(spec, scope.settings.malicious) for spec in scope.defenses.values())
+    audited = {ORACLE, *map(label_of, specs)}
     for grid, theirs in rivals.items():
-        others = (c for c in theirs if label_of(c["defense"]) not in (ORACLE, *scope.defenses))
+        others = (c for c in theirs if label_of(c["defense"]) not in audited)
         cells[grid] += [cell for cell in others if "malicious" not in cell]
     return {grid: own for grid, own in cells.items() if own}
 
@@ -145,6 +148,7 @@ def write_runs(path: Path, audits: Sequence[Audit]) -> None:
         for step, scores in (("search", audit.search), ("report", audit.reported)):
             for match, score in scores.items():
                 for index, cell in enumerate(score.cells):
+                    success = score.successes[index] if score.successes else math.nan
                     records[cell] = {
                         "defense": match.defense,
                         "step": step,
@@ -153,7 +157,7 @@ def write_runs(path: Path, audits: Sequence[Audit]) -> None:
                         "rounds": match.rounds,
                         "attack_stop": match.stop,
                         "final_accuracy": score.accuracies[index],
-                        "attack_success": score.successes[index] if score.successes else None,
+                        "attack_success": None if math.isnan(success) else success,
                         "cell": cell,
                     }
     lines = list(records.values())

@@ -11,6 +11,7 @@ from fl import data
 from fl.cells.identity import Cell
 from fl.data.examples import Dataset, Examples
 from fl.engine.simulation import Simulation
+from fl.models.precision import has_bf16
 
 NEVER = 10**9
 CROSS_DEVICE = {"dataset": "cifar10", "attack": "lie", "defense": "fedgram"}
@@ -35,6 +36,9 @@ class Bench:
         return {**CROSS_DEVICE, "eval_every": 1 if self.gpu else NEVER}
 
     def simulation(self, settings: dict[str, Any], **changes: Any) -> Simulation:
+        # As the papers' ResNet grids ask for, and LoRA's study.
+        fast = settings.get("dataset") != "digits" and has_bf16(self.device)
+        settings = {"precision": "bf16" if fast else "fp32", **settings}
         s = Cell.of({**settings, "rounds": NEVER, **self.overrides, **changes}).settings
         dataset = random_images() if s.dataset == "cifar10" else data.load(s.dataset, s)
         return Simulation(s, dataset, self.device)

@@ -18,8 +18,12 @@ class Fingerprint(TypedDict):
     data: dict[str, str | None]
     """Digests of content by data set; None where the data is absent."""
     parent: Fingerprint | None
+    inputs: NotRequired[dict[str, str | None]]
+    """Digests of the modules that its plugins import, and of the weights that its model loads."""
+    faults: NotRequired[list[str]]
+    """Why what an earlier release stored is wrong. It is added on reading."""
     files: NotRequired[dict[str, str]]
-    """For the keys of `methods` and `data` that are the user's own files, their locations."""
+    """The locations of the user's own files, by their keys in `methods`, `data` or `inputs`."""
     implied: NotRequired[dict[str, Any]]
     """The defaults that followed from the user's data, for when that is absent."""
     code: NotRequired[dict[str, str]]
@@ -55,6 +59,10 @@ def differences(stored: Fingerprint, current: Fingerprint) -> list[str]:
         for name in sorted(stored["methods"].keys() | current["methods"].keys())
         if not same_version(stored, current, name)
     ]
+    reasons += stored.get("faults", ())
+    for name, digest in current.get("inputs", {}).items():
+        if digest and stored.get("inputs", {}).get(name) not in (None, digest):
+            reasons.append(f"{name} changed")
     for name, digest in current["data"].items():
         was, now = (one.get("files", {}).get(name) for one in (stored, current))
         if digest == DISPUTED:
@@ -73,6 +81,9 @@ def completed(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str
     found = dict(stored)
     if None not in current["data"].values():
         found = {key: current[key] for key in ("files", "implied") if key in current} | found
+    if "inputs" in current:
+        known = {name: digest for name, digest in stored.get("inputs", {}).items() if digest}
+        found["inputs"] = current["inputs"] | known
     if code := {old: by_code(old) for old in stored["methods"].values() if by_code(old) != old}:
         found["code"] = stored.get("code", {}) | code
     if stored["parent"] and current["parent"]:

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fl.cells.upgrade import precision_of, upgraded, words_in
 from fl.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
 
-FORMAT = 1
+FORMAT = 2
 METRICS = ("best_accuracy", "final_accuracy", "selected_accuracy", "attack_success", "tpr", "fpr")
 
 
@@ -91,6 +92,11 @@ class CellFolder:
         return self.path / "checkpoint.pt", self.path / "checkpoint.previous.pt"
 
     def read_result(self) -> dict[str, Any] | None:
+        """As the present format would hold it."""
+        result = self.read_as_stored()
+        return result and upgraded(result, self.rounds)
+
+    def read_as_stored(self) -> dict[str, Any] | None:
         try:
             result = json.loads(self.result.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -109,6 +115,13 @@ class CellFolder:
             return self.read_result()
         except InputError:
             return None
+
+    def precision_used(self) -> str | None:
+        """That of its result or checkpoint, if it has one."""
+        if result := self.readable_result():
+            return result.get("settings", {}).get("precision")
+        words = set().union(*map(words_in, self.checkpoints))
+        return precision_of(words) if words else None
 
     def check_rounds(self, result: dict[str, Any], needed: bool = False) -> None:
         """Raise Damaged unless rounds.csv is whole. Unless it is `needed`, it may be absent."""

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,23 +19,20 @@ from fl.cells.locations import absolute, location
 from fl.data.loading import READING
 from fl.errors import InputError
 from fl.models.catalog import check_shape
+from fl.models.loaded import loaded_digest
 from fl.models.pretrained import files as pretrained
-from fl.settings import hub, registry
+from fl.settings import hub, plugins, registry
+from fl.settings.baseline import BASELINE, differing
 from fl.settings.method import Method, with_parts
 from fl.settings.reading import plain
 from fl.settings.resolve import is_path, resolve
 from fl.settings.schema import PRESETS, RUNTIME, Settings
-from fl.settings.values import Strict
 
 ENGINE_VERSION = 1
 """Raise it when the round loop, the partition or local training change every cell's numbers."""
 
-_DEFAULTS = {
-    key: field.default
-    for key, field in Settings.model_fields.items()
-    if key not in RUNTIME | PRESETS
-}
-_DATA_KEYS = ("dataset", "data_dir", "plugins", *READING)
+_NESTED = ("attack", "watch", "defense", "init_from")
+_DATA_KEYS = ("dataset", "data_dir", "plugins", "accept_columns", *READING)
 _implied: dict[tuple[str | None, ...], dict[str, Any]] = {}
 """The defaults that follow from data, by its name, digest and `reading_of`."""
 
@@ -47,6 +44,8 @@ class Cell:
     """The folder from which its result names the user's files. `Store.place` sets it."""
     variants: tuple[str, ...] = ()
     """What `Store.place` appends to its id, to that of its pretraining, and so on."""
+    digests: tuple[str, ...] = ()
+    """Those of its `lineage`, if `Store.place` has found it under one of its `aliases`."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any], recalled: Mapping[str, Any] | None = None) -> Cell:
@@ -65,20 +64,42 @@ class Cell:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the settings that decide the numbers and differ from their defaults."""
-        deciding: dict[str, Any] = {}
-        for key, default in _DEFAULTS.items():
-            value = getattr(self.settings, key)
+        """A hash of the settings that decide the numbers and differ from the baseline."""
+        return self.digests[0] if self.digests else self.digest_after(self.parent)
+
+    def digest_after(self, parent: Cell | None, precision: str | None = None) -> str:
+        """Its digest with this pretraining and, if one is given, that precision."""
+        s = self.settings
+        values = s.model_dump(mode="json", exclude={*RUNTIME, *PRESETS, *_NESTED})
+        values |= {"precision": precision or s.precision}
+        for key in _NESTED:
+            value = getattr(s, key)
             if isinstance(value, Method):
-                deciding[key] = value.describe(defaults=False)
-            elif isinstance(value, Settings):
-                deciding[key] = Cell(value).digest
-            elif isinstance(value, Strict) and value != default:
-                deciding[key] = value.model_dump(exclude_defaults=True)
-            elif value != default:
-                named = key in ("dataset", "init_from", "model")
-                deciding[key] = hub.portable(value) if named else value
+                values[key] = value.describe(defaults=False)
+            elif key == "init_from":
+                values[key] = parent.digest if parent else value and hub.portable(value)
+            else:
+                values[key] = None
+        deciding = differing(values, BASELINE["settings"])
+        for key in deciding.keys() & {"dataset", "model"}:
+            deciding[key] = hub.portable(deciding[key])
+        for key in deciding.keys() & {"server_optimizer", "dp"}:
+            deciding[key] = deciding[key] and differing(deciding[key], BASELINE[key])
         return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+
+    def aliases(self) -> Iterator[tuple[Cell, bool]]:
+        """Itself under each digest that it may be stored with, and whether that names a precision.
+
+        Release 0.1.0 let the machine choose the precision, which its ids therefore left out.
+        """
+        parents = [one for one, _ in self.parent.aliases()] if self.parent else [None]
+        for precision in (None, BASELINE["settings"]["precision"]):
+            for parent in parents:
+                digests = (
+                    self.digest_after(parent, precision),
+                    *(parent.digests if parent else ()),
+                )
+                yield replace(self, digests=digests), precision is None
 
     @cached_property
     def id(self) -> str:
@@ -90,7 +111,11 @@ class Cell:
     def parent(self) -> Cell | None:
         """The pretraining cell, where `init_from` gives settings."""
         start = self.settings.init_from
-        return Cell(start, self.project, self.variants[1:]) if isinstance(start, Settings) else None
+        return (
+            Cell(start, self.project, self.variants[1:], self.digests[1:])
+            if isinstance(start, Settings)
+            else None
+        )
 
     def lineage(self) -> Iterator[Cell]:
         """The cell, its pretraining, and so on."""
@@ -186,10 +211,11 @@ class Cell:
             "data": digests,
             "parent": self.parent.fingerprint() if self.parent else None,
         }
+        if any(entry.origin for entry in self._entries().values()):
+            fingerprint["inputs"] = self._inputs(digests[hub.portable(s.dataset)])
         if self.project and self.files:
-            fingerprint["files"] = {
-                key: location(path, self.project) for key, path in self.files.items()
-            }
+            files = self.files | {key: module.file for key, module in self.modules.items()}
+            fingerprint["files"] = {key: location(at, self.project) for key, at in files.items()}
         if self.project and self.has_own_data and (digest := digests[hub.portable(s.dataset)]):
             key = s.dataset, digest, reading_of(s)
             if key not in _implied:
@@ -197,6 +223,21 @@ class Cell:
                 _implied[key] = data.implied_settings(data_settings(vars(s)) | {"plugins": ()})
             fingerprint["implied"] = _implied[key]
         return fingerprint
+
+    @cached_property
+    def modules(self) -> dict[str, plugins.Module]:
+        """The user's own that its plugins import, by their keys in a fingerprint."""
+        origins = (entry.origin for entry in self._entries().values() if entry.origin)
+        return {f"module {one.name}": one for origin in origins for one in origin.modules}
+
+    def _inputs(self, data_digest: str | None) -> dict[str, str | None]:
+        s, model = self.settings, registry.lookup("model", self.settings.model)
+        inputs: dict[str, str | None] = {key: one.digest for key, one in self.modules.items()}
+        if model.origin:
+            as_of = model.origin, model.value, plugins.call
+            sizes = data.sizes(s.dataset, s) if data_digest else None
+            inputs["the initial weights"] = sizes and loaded_digest(s.model, *sizes, as_of)
+        return inputs
 
     def _entries(self) -> dict[str, registry.Entry]:
         """The registered things that it runs, by `role:name`."""
@@ -231,7 +272,7 @@ def data_settings(given: Mapping[str, Any]) -> dict[str, Any]:
 def reading_of(settings: Settings | Mapping[str, Any]) -> str:
     """The settings on which a file's digest depends, as JSON. Stored ones may lack defaults."""
     values = vars(settings) if isinstance(settings, Settings) else settings
-    return json.dumps({key: values.get(key, _DEFAULTS[key]) for key in READING})
+    return json.dumps({key: values.get(key, BASELINE["settings"][key]) for key in READING})
 
 
 def weights_digest(folder: Path) -> str | None:

@@ -1,17 +1,17 @@
 """Remarks: one line each, for what ran but deserves a look before its numbers are trusted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fl.attacks.backdoor import SCALED
-from fl.settings.values import round_share
+from fl.settings import registry
+from fl.settings.values import floor_share, round_share
+
+_DROPPING = ("gram_filter", "fedgram", "fedgram_trim")
 
 
 def remarks_of(result: Mapping[str, Any]) -> list[str]:
-    """A result's remarks. One that was stored without any gets those that its settings earn."""
-    if "remarks" in result:
-        return result["remarks"]
-    return [*on_settings(result["settings"]), *_on_corrections(result)]
+    return result.get("remarks", [])
 
 
 def on_settings(s: Mapping[str, Any]) -> list[str]:
@@ -24,6 +24,12 @@ def attack_is_declared(s: Mapping[str, Any]) -> bool:
     return s["attack"]["name"] != "none" and s["malicious"] > 0 and not _why_no_attack(s)
 
 
+def attack_reads_updates(s: Mapping[str, Any]) -> bool:
+    """A plugin's attack that is not loaded may well do so."""
+    entry = registry.find("attack", s["attack"]["name"])
+    return attack_is_declared(s) and (entry is None or entry.value.reads_updates())
+
+
 def _why_no_attack(s: Mapping[str, Any]) -> str | None:
     among = s["per_round" if s["attackers"] == "count" else "clients"]
     if not round_share(s["malicious"], among):
@@ -33,7 +39,7 @@ def _why_no_attack(s: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _stages(s: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+def stages_of(s: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return s["defense"]["stages"] if s["defense"]["name"] == "chain" else [s["defense"]]
 
 
@@ -42,21 +48,26 @@ def _on_attack(s: Mapping[str, Any]) -> Iterator[str]:
         return
     if reason := _why_no_attack(s):
         yield f"Nobody attacked: {reason}."
-        return
-    attackers = round_share(s["malicious"], s["per_round"])
-    for stage in _stages(s):
-        if (
-            type(stage.get("f")) is int
-            and stage["f"] < attackers
-            and stage["name"] != "fedgram_trim"
-        ):
-            about = "" if s["attackers"] == "count" else "about "
-            yield (
-                f"{stage['name']} assumes at most f={stage['f']} attackers, but a round has "
-                f"{about}{attackers}."
-            )
-        if stage["name"].endswith("_filter"):
-            break  # Behind a filter, as in fedgram_trim, fewer attackers may be left.
+
+
+def on_tolerance(s: Mapping[str, Any], attackers: Sequence[int]) -> Iterator[str]:
+    """A remark, if some rounds held more attackers than the defense's `drop` and `f` allow for."""
+    allowed, named = 0, []
+    for stage in stages_of(s):
+        if stage["name"] in _DROPPING:
+            allowed += floor_share(stage["drop"], s["per_round"] - allowed)
+            named.append(f"drop={stage['drop']:.3g}")
+        if type(stage.get("f")) is int:
+            allowed += stage["f"]
+            named.append(f"f={stage['f']}")
+            break
+        if stage["name"].endswith("_filter") and stage["name"] not in _DROPPING:
+            return  # Nobody knows how many it lets through.
+    if named and (over := sum(count > allowed for count in attackers)):
+        yield (
+            f"The defense allows for {allowed} attackers ({', '.join(named)}), and {over} of "
+            f"{len(attackers)} rounds held more."
+        )
 
 
 def _on_training(s: Mapping[str, Any]) -> Iterator[str]:
@@ -70,31 +81,14 @@ def _on_training(s: Mapping[str, Any]) -> Iterator[str]:
     optimizer = s.get("server_optimizer", {"name": "sgd"})["name"]
     if optimizer != "sgd" and s["attack"].get("mode") in SCALED:
         yield f"Model replacement is scaled for a plain server step, and this one is {optimizer}."
-    bounds_model = any(stage["name"] in ("crfl", "clip_model") for stage in _stages(s))
+    bounds_model = any(stage["name"] in ("crfl", "clip_model") for stage in stages_of(s))
     if bounds_model and (optimizer != "sgd" or s["server_lr"] != 1):
         yield "CRFL's bound holds for the global model only under server_optimizer sgd at rate 1."
 
 
 def _on_late_defenses(s: Mapping[str, Any]) -> Iterator[str]:
-    for stage in _stages(s):
+    for stage in stages_of(s):
         if stage["name"] in ("fldetector", "indicator", "indicator_filter"):
             first = stage["start"] + stage.get("window", 0)
             if first > s["rounds"]:
                 yield f"{stage['name']} rejects nobody before round {first}, after the last round."
-
-
-def _on_corrections(result: Mapping[str, Any]) -> Iterator[str]:
-    """Faults of the release that stored no remarks, in the few cells that they touched."""
-    s = result["settings"]
-    names = [stage["name"] for stage in _stages(s)]
-    relative = any(stage["name"] == "noise" and stage["relative"] for stage in _stages(s))
-    cure = "Delete the cell's folder to train it again."
-    if s["attack"].get("mode") == "replacement" and s["server_lr"] != 1:
-        yield f"Stored by release 0.1.0, whose model replacement ignored server_lr. {cure}"
-    if s["attack"]["name"] in ("adaptive", "poisonedfl") and result["metrics"]["tpr"] is not None:
-        yield (
-            "Stored by release 0.1.0, whose detection rates count an attacker as such in a round "
-            "in which it sent an honest update. Accuracies are not affected."
-        )
-    if "gauntlet" in names and relative:
-        yield f"Stored by release 0.1.0, which scaled the noise after gauntlet wrongly. {cure}"

@@ -22,8 +22,10 @@ from fl.cells.fingerprints import Fingerprint, completed, differences, lineage, 
 from fl.cells.folder import CellFolder, has_fields, is_fingerprint
 from fl.cells.identity import Cell, data_settings, data_word, plain_id, slug
 from fl.cells.locations import absolute, location, project_of
+from fl.cells.upgrade import words_in
 from fl.errors import InputError
 from fl.files import write_json
+from fl.settings.baseline import BASELINE
 from fl.settings.reading import plain
 
 
@@ -36,6 +38,8 @@ class Store:
         self._planned: set[str] = set()
         self._recalled: dict[str, dict[str, Any] | None] = {}
         self._namesakes: dict[Path, bool] = {}
+        self.in_bf16: list[str] = []
+        """Folders that were passed over only because a cell names no precision, and so has fp32."""
 
     def cell(self, given: Mapping[str, Any], seen: Seen | None = None) -> Cell:
         """`Cell.of`, where results stand in for absent data in deciding the defaults."""
@@ -46,7 +50,23 @@ class Store:
 
     def place(self, cell: Cell, seen: Seen | None = None) -> Cell:
         """The cell with the id of its folder, which no other file's cell is given afterwards."""
-        parent = cell.parent and self.place(cell.parent, seen)
+        passed_over = []
+        for alias, names_precision in cell.aliases():
+            if self._ids[alias.id]:
+                placed = self._place(alias, seen)
+                used = CellFolder(self.cells / placed.id).precision_used()
+                if used and (names_precision or used == cell.settings.precision):
+                    return placed
+                passed_over += [placed.id] if used == "bf16" else []
+        if "precision" not in cell.settings.model_fields_set:
+            self.in_bf16 += passed_over
+        if parent := cell.parent and self.place(cell.parent, seen):
+            digests = (cell.digest_after(parent), *(part.digest for part in parent.lineage()))
+            cell = replace(cell, digests=digests)
+        return self._place(cell, seen)
+
+    def _place(self, cell: Cell, seen: Seen | None) -> Cell:
+        parent = cell.parent and self._place(cell.parent, seen)
         if not cell.files and not (parent and parent.project):
             return cell
         cell = replace(cell, project=self.project, variants=("", *getattr(parent, "variants", ())))
@@ -139,10 +159,29 @@ def cell_alone(given: Mapping[str, Any], out: Path) -> Cell:
     project = project_of(out.parents[1]) if out.parent.name == "cells" else out.parent
     folder = CellFolder(out)
     cell = Cell.of(given, recall(data_settings(plain(given)), [folder], project, {}))
-    if out.parent.name == "cells" and plain_id(out.name) == cell.id:
-        placed = Store(out.parents[1]).place(cell)
+    by_id = out.parent.name == "cells"
+    cell = _as_stored_in(folder, cell, by_id)
+    if by_id and plain_id(out.name) == cell.id:
+        store = Store(out.parents[1])
+        placed = store._place(cell, None)
         return replace(placed, variants=(out.name.removeprefix(cell.id), *placed.variants[1:]))
     return replace(cell, project=project)
+
+
+def _as_stored_in(folder: CellFolder, cell: Cell, by_id: bool) -> Cell:
+    result = folder.readable_result() if folder.result.is_file() else None
+    words = {result["fingerprint"]["settings"]} if result else words_in(folder.checkpoints[0])
+    words = words or words_in(folder.checkpoints[1])
+    for alias, names_precision in cell.aliases():
+        if alias.digest in words or (by_id and plain_id(folder.path.name) == alias.id):
+            used = folder.precision_used()
+            if not names_precision and used not in (None, cell.settings.precision):
+                raise InputError(
+                    f"{folder.path} was trained in {used}. Set precision={used} to use it, or "
+                    "choose another folder."
+                )
+            return alias
+    return cell
 
 
 def claim(folder: CellFolder, cell: Cell) -> None:
@@ -158,8 +197,12 @@ def thaw(folder: CellFolder) -> Cell:
     frozen = _read_json(folder.frozen)
     if not isinstance(frozen, dict):
         raise InputError(f"{folder.frozen} is absent or damaged. Plan the study again.")
+    if frozen.get("precision") == BASELINE["settings"]["precision"]:
+        raise InputError(f"{folder.frozen} names no precision. Plan the study again.")
     variants = tuple((_read_claim(folder) or {}).get("variants", ()))
     cell = replace(Cell.of(frozen), project=project_of(folder.path.parents[1]), variants=variants)
+    named = (alias for alias, _ in cell.aliases() if alias.id == folder.path.name)
+    cell = next(named, cell)
     if cell.id != folder.path.name:
         raise InputError(f"{folder.frozen} now describes {cell.id}. Plan the study again.")
     return cell
@@ -172,7 +215,7 @@ def migrate(folder: CellFolder, current: Fingerprint) -> None:
     stored = result["fingerprint"]
     if not differences(stored, current) and (full := completed(stored, current)) != stored:
         with suppress(OSError):  # Results that cannot be written to can be read all the same.
-            write_json(folder.result, {**result, "fingerprint": full})
+            write_json(folder.result, {**(folder.read_as_stored() or {}), "fingerprint": full})
 
 
 def _names(id: str, wanted: Fingerprint) -> Iterator[str]:

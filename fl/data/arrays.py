@@ -11,6 +11,7 @@ import numpy as np
 from fl.data.examples import TEXT, Dataset, Examples
 from fl.data.inputs import checked, settled
 from fl.data.refusals import Causes, names
+from fl.data.soundness import with_copies_together
 from fl.errors import InputError
 from fl.settings.values import round_share
 from fl.streams import stream
@@ -88,7 +89,7 @@ def split_up(
                 "splits, or remove those examples."
             )
     else:
-        mask = hold_out(y, test_share, owners)
+        mask = with_copies_together(train.x, y, owners, hold_out(y, test_share, owners))
         train, test = train.take(~mask), train.take(mask)
         owners = None if owners is None else owners[~mask]
     return dataset_of(name, train, test, labels, owners)

@@ -23,7 +23,13 @@ _WHOLE = re.compile(r"([-+]?)([0-9]+)([.,]0*)?")
 _THOUSAND = re.compile(r"[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(r"[-+\N{MINUS SIGN}]?[0-9]{1,3}([\s,.'’][0-9]{3})+([.,][0-9]+)?")
 _ACCOUNTING = re.compile(r"\([0-9][0-9.,]*\)|[0-9][0-9.,]*-")
-_WITH_UNIT = re.compile(r"[-+]?([$€£¥] ?[-+]?[0-9][0-9.,]*|[0-9][0-9.,]* ?[^0-9.,]{1,8})")
+_DECORATED = re.compile(r"[^0-9]{0,8}[0-9][0-9.,:/\sT-]*[^0-9]{0,12}")
+"""A number with a unit, a currency or a bound; also a date or a time."""
+_CODE = re.compile(r"(?!(USD|EUR|GBP|CHF|JPY|CNY|INR)[0-9])[^\W\d]+[_#-]?[0-9]+")
+"""Such as P0042, which names something."""
+_TOTALS = re.compile(
+    r"(grand |sub-?)?totals?|sum|summe|somme|suma|totale|totaal|gesamt|mean|average|avg", re.I
+)
 
 
 class Column:
@@ -46,7 +52,11 @@ class Column:
 
 
 def read_features(
-    sheet: Sheet, positions: Iterable[int], causes: Causes, remarks: list[str]
+    sheet: Sheet,
+    positions: Iterable[int],
+    causes: Causes,
+    remarks: list[str],
+    objections: dict[str, str],
 ) -> pd.DataFrame:
     """Columns of floats and of categories, with NaN where a value is missing."""
     marks = _DecimalMarks(sheet.delimiter)
@@ -67,6 +77,13 @@ def read_features(
                     f"{column.place(written)}: {quoted(column.values[written][0])} {problem}, or "
                     "add the column to ignore_columns."
                 )
+        misread = _matching(column, words, _DECORATED) & ~_matching(column, words, _CODE)
+        if misread.sum() > max(_FEW_VALUES, words.sum() / 2):
+            objections[column.name] = (
+                f"The column {quoted(column.name)} has values like "
+                f"{quoted(column.values[misread][0])}, which would not be read as numbers. Save "
+                "them as plain numbers."
+            )
         if word_rows and (words.sum() >= numeric.sum() or len(numbers) <= _FEW_VALUES):
             features[column.name] = _categories(column, remarks)
             if word_rows < _RARE_WORDS * (word_rows + number_rows):
@@ -102,12 +119,6 @@ def _categories(column: Column, remarks: list[str]) -> pd.Categorical:
         remarks.append(
             f"In the column {quoted(column.name)}, {names(twins[0])} are different categories. If "
             "they are one, spell them alike."
-        )
-    measured = _matching(column, ~column.missing, _WITH_UNIT)
-    if measured.sum() > max(_FEW_VALUES, 0.9 * len(tidy)):
-        remarks.append(
-            f"The column {quoted(column.name)} is read as text, though values like "
-            f"{quoted(column.values[measured][0])} look like numbers. Save them without a unit."
         )
     tidy[column.missing] = None
     return pd.Categorical(tidy)[column.codes]
@@ -193,6 +204,22 @@ def read_names(column: Column, causes: Causes, remarks: list[str]) -> np.ndarray
             )
     tidy[~usable] = ""
     return tidy.astype(str)[column.codes]
+
+
+def check_totals(column: Column, numbers: pd.DataFrame, causes: Causes) -> None:
+    """Refuse a row that sums up the others, which would become a class of its own."""
+    counts, values = np.bincount(column.codes), numbers.to_numpy()
+    for code in np.flatnonzero(counts == 1) if np.median(counts) > 1 else ():
+        label, own = column.values[code], values[column.codes == code][0]
+        rest = np.nansum(values[column.codes != code], 0)
+        sums = np.isclose(own, rest, rtol=1e-3)[~np.isnan(own) & (rest != 0)]
+        if _TOTALS.fullmatch(label.strip(" :.")) or (
+            len(sums) and sums.all() and len(values) > _FEW_VALUES
+        ):
+            place = column.place(np.arange(len(counts)) == code)
+            causes.add(
+                f"{place}: {quoted(label)} looks like a row of totals, not a class. Remove it."
+            )
 
 
 def check_classes(column: Column) -> None:

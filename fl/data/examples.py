@@ -1,6 +1,6 @@
 """Data on the host, as NumPy arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -33,6 +33,8 @@ class Dataset:
     """The client of each training example, from 0, where the data names them."""
     remarks: tuple[str, ...] = ()
     """What a user should know about this data before trusting a number from it."""
+    objections: dict[str, str] = field(default_factory=dict)
+    """By column of a table, why no cell runs until the user ignores or accepts it."""
 
     @property
     def classes(self) -> int:

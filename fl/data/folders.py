@@ -13,6 +13,7 @@ IMAGE_SUFFIXES = {
 UNREADABLE = {".avif", ".dcm", ".heic", ".heif", ".jp2", ".jxl"}
 """Images that are refused, since skipping them like stray files would lose examples."""
 
+_FOLD = re.compile(r"(fold|split|part|set|batch)[\W_]*[0-9]+", re.IGNORECASE)
 _TRAIN = ("train", "training", "trn")
 _TEST = (
     *("test", "testing", "tst", "val", "valid", "validation", "validate", "dev"),
@@ -141,6 +142,11 @@ def _check_classes(children: list[Path], remarks: list[str]) -> None:
         )
     inner = [_inner_names(child) for child in children]
     if len(inner) > 1 and len(shared := set.intersection(*inner)) > 1:
+        if any(_FOLD.fullmatch(child.name) or child in trains for child in children):
+            raise InputError(
+                f"{names(child.name for child in children)} look like splits, and would be read as "
+                "classes. Arrange the images as train/<class> and test/<class>."
+            )
         remarks.append(
             f"The classes are {names(child.name for child in children)}, though each has the "
             f"folders {names(sorted(shared))}. If either are splits, arrange the images as "

@@ -1,25 +1,31 @@
-"""Remarks on columns from which a model can score well without learning anything."""
+"""Finding columns from which a model can score well without learning anything."""
 
 import re
 
 import numpy as np
 import pandas as pd
 
-from fl.data.refusals import names
+from fl.data.refusals import names, quoted
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id($|[\W_]))|[a-z]I[dD]$")
 _MANY_IDS = 20
+_BY_CHANCE = 1e-4
 _ENOUGH_ROWS = 50
 _ENOUGH_EACH = 10
 
 
-def leaks(frame: pd.DataFrame, y: np.ndarray) -> list[str]:
-    remarks = []
-    ids = [name for name, values in frame.select_dtypes(float).items() if _is_id(name, values)]
+def leaks(frame: pd.DataFrame, y: np.ndarray, objections: dict[str, str]) -> list[str]:
+    """Remarks. An id that goes with the label is an objection."""
+    remarks, numbers = [], frame.select_dtypes(float)
+    ids = [name for name, values in numbers.items() if _is_id(name, values)]
+    for name in (name for name in ids if _goes_with(numbers[name], y)):
+        objections[name] = (
+            f"The column {quoted(name)} looks like an id or a row number, and the label follows "
+            "its order, so a model could score by reading the label from it."
+        )
     if ids:
         remarks.append(
-            f"Used as a feature, though it looks like an id or a row number: {names(ids)}. A model "
-            "may read the label from it; add it to ignore_columns."
+            f"Used as a feature, though it looks like an id or a row number: {names(ids)}."
         )
     telling = [name for name, values in frame.items() if name not in ids and _tells(values, y)]
     if telling:
@@ -30,16 +36,29 @@ def leaks(frame: pd.DataFrame, y: np.ndarray) -> list[str]:
     return remarks
 
 
+def _goes_with(values: pd.Series, y: np.ndarray) -> bool:
+    """Whether rows that are near in this column share their label more often than by chance."""
+    from scipy.stats import binom, kruskal
+
+    order = values.reset_index(drop=True).dropna().sort_values(kind="stable")
+    labels = y[order.index]
+    chance = np.square(np.bincount(labels) / len(labels)).sum()
+    alike = np.count_nonzero(labels[1:] == labels[:-1])
+    groups = [order[labels == label] for label in np.unique(labels)]
+    trend = kruskal(*groups).pvalue if len(groups) > 1 else 1
+    return bool(min(binom.sf(alike - 1, len(labels) - 1, chance), trend) < _BY_CHANCE)
+
+
 def _is_id(name: str, values: pd.Series) -> bool:
-    """Many whole numbers that are called an id, or that count the rows."""
+    """Many whole numbers that are called an id or count the rows, or numbers that only rise."""
     values = values.dropna()
-    if (values % 1).any() or values.nunique() < _MANY_IDS:
+    if values.nunique() < _MANY_IDS:
         return False
-    if _ID_NAME.search(name):
-        return True
     in_order = values.is_monotonic_increasing or values.is_monotonic_decreasing
+    if (values % 1).any():
+        return values.is_unique and in_order
     dense = values.max() - values.min() < 2 * len(values)
-    return values.is_unique and (in_order or dense)
+    return bool(_ID_NAME.search(name)) or (values.is_unique and (in_order or dense))
 
 
 def _tells(values: pd.Series, y: np.ndarray) -> bool:

@@ -15,10 +15,11 @@ from fl.data.examples import Dataset
 from fl.data.folders import visible_files
 from fl.data.images import read_images
 from fl.data.npz import read_npz
+from fl.data.opened import noting_reads
 from fl.data.sheet import SUFFIXES, is_table
 from fl.data.soundness import doubts
 from fl.errors import InputError
-from fl.settings import hub, registry
+from fl.settings import hub, plugins, registry
 from fl.settings.plugins import described
 from fl.settings.resolve import is_path, resolve
 from fl.settings.schema import Settings
@@ -40,6 +41,8 @@ class _Summary(NamedTuple):
     digest: str
     tabular: bool
     clients: int | None
+    sizes: tuple[tuple[int, ...], int]
+    objections: Mapping[str, str]
     stamp: list[tuple[object, ...]]
     checked: float
 
@@ -66,6 +69,8 @@ def load(name: str, settings: Settings) -> Dataset:
         digest=dataset.digest,
         tabular=dataset.kind == "features",
         clients=None if dataset.owners is None else int(dataset.owners.max()) + 1,
+        sizes=(dataset.shape, dataset.classes),
+        objections=dataset.objections,
         stamp=stamp,
         checked=time.monotonic(),
     )
@@ -88,6 +93,11 @@ def digest(name: str, settings: Settings) -> str | None:
         return None
 
 
+def sizes(name: str, settings: Settings) -> tuple[tuple[int, ...], int]:
+    """The shape of an input, and the number of classes."""
+    return _summary(name, settings).sizes
+
+
 def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """Defaults that follow from a user's data: an MLP for a table, and the data's own clients."""
     chosen = given.get("dataset", "digits")
@@ -95,7 +105,7 @@ def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if built_in and all(given.get(key) in (None, "", (), []) for key in _COLUMNS):
         clients = writers.COUNT if built_in.name == writers.NAME else None
         return _own_clients(built_in.name, clients, given)
-    keys = ("dataset", "data_dir", "plugins", *READING)
+    keys = ("dataset", "data_dir", "plugins", "accept_columns", *READING)
     settings = resolve({key: given[key] for key in keys if key in given})
     name = settings.dataset
     text = settings.text_column is not None
@@ -108,7 +118,8 @@ def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if hub.is_prefixed(name) and settings.client_column is not None:
         prepare(name, settings.data_dir)  # The number of its clients is part of a cell's id.
     try:
-        _, tabular, clients, *_ = _summary(name, settings)
+        _, tabular, clients, _, objections, *_ = _summary(name, settings)
+        _check_accepted(name, objections, settings.accept_columns)
     except DataAbsent:
         if settings.client_column is not None:
             raise
@@ -118,6 +129,15 @@ def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if tabular and "preset" in given:
         implied["watch"] = None  # XMAM's preset watches a trigger only in images and text.
     return implied | _own_clients(name, clients, given)
+
+
+def _check_accepted(name: str, objections: Mapping[str, str], accepted: tuple[str, ...]) -> None:
+    folded = {column.casefold() for column in accepted}
+    if problems := [text for column, text in objections.items() if column.casefold() not in folded]:
+        raise InputError(
+            f"{name}: {' '.join(problems)} To do without such a column, add it to ignore_columns. "
+            "To take it as it is read, add it to accept_columns."
+        )
 
 
 def _own_clients(name: str, clients: int | None, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -194,7 +214,8 @@ def _read_registered(entry: registry.Entry, settings: Settings, remarks: list[st
         return assemble(entry.name, entry.value(settings.data_dir), settings.test_share, remarks)
     blame = f"The data set {entry.name} of plugin {entry.plugin}"
     try:
-        arrays = entry.value(settings.data_dir)
+        with noting_reads(entry.name):
+            arrays = entry.value(settings.data_dir)
         if not isinstance(arrays, Mapping):
             raise InputError(f"It returned a {type(arrays).__name__}, not arrays by key.")
         return assemble(entry.name, dict(arrays), settings.test_share, remarks)
@@ -237,6 +258,8 @@ def _stamp(
         files = sorted(file for file in (source, *source.rglob("[!.]*")) if file.is_file())
     elif isinstance(source, Path):
         files = visible_files(source) if source.is_dir() else [source]
+    elif source.plugin:  # It may read any file.
+        return [(plugins.call, source.origin)]
     else:
         files = sorted(file for file in settings.data_dir.glob("[!.]*") if file.exists())
     stats = ((file, file.stat()) for file in files)

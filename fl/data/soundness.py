@@ -1,8 +1,10 @@
-"""Remarks on any data set whose test accuracy may not mean what it seems to."""
+"""Data whose test accuracy may not mean what it seems to."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from fl.data.examples import Dataset
+from fl.data.examples import TEXT, Dataset
 from fl.data.refusals import names, quoted
 
 _DOMINANT = 0.95
@@ -10,6 +12,7 @@ _MANY_CLASSES = 20
 _FEW_EXAMPLES = 5
 _COPIED = 0.01
 _FEWEST_COPIES = 3
+_FEWEST_DISTINCT = 100
 _ABOVE_CHANCE = 20
 _DARK = 64
 
@@ -41,19 +44,42 @@ def _classes(dataset: Dataset) -> list[str]:
     return remarks
 
 
-def _copies(dataset: Dataset) -> list[str]:
-    text = dataset.kind == "text"
-    test = [x if text else x.tobytes() for x in dataset.test.x]
-    shared = set(test).intersection(x if text else x.tobytes() for x in dataset.train.x)
-    copies = sum(x in shared for x in test)
+def with_copies_together(
+    x: np.ndarray, y: np.ndarray, owners: np.ndarray | None, test: np.ndarray
+) -> np.ndarray:
+    """A mask of test examples under which equal inputs lie on one side, if `test` would leak.
+
+    It stays as it is if too few inputs differ, or a class or a client would be left with nothing.
+    """
+    if not _leaked(x[~test], x[test]):
+        return test
+    first: dict[object, int] = {}
+    together = test[[first.setdefault(key, row) for row, key in enumerate(_keys(x))]]
+    groups = (y,) if owners is None else (y, owners)
+    whole = all(np.isin(group, group[~together]).all() for group in groups)
+    return together if len(first) >= _FEWEST_DISTINCT and together.any() and whole else test
+
+
+def _keys(x: np.ndarray) -> Iterator[object]:
+    return (one if x.dtype == TEXT else one.tobytes() for one in x)
+
+
+def _leaked(train: np.ndarray, test: np.ndarray) -> int:
+    """The test inputs that are also training inputs; 0 if they are few, or equal by chance."""
+    shared = set(_keys(test)).intersection(_keys(train))
+    copies = sum(key in shared for key in _keys(test))
     share = copies / len(test)
     if share < _COPIED or copies < _FEWEST_COPIES:
-        return []
-    if not text and _repeats_by_chance(dataset.train.x, share / _ABOVE_CHANCE):
+        return 0
+    return 0 if train.dtype != TEXT and _repeats_by_chance(train, share / _ABOVE_CHANCE) else copies
+
+
+def _copies(dataset: Dataset) -> list[str]:
+    if not (copies := _leaked(dataset.train.x, dataset.test.x)):
         return []
     return [
-        f"{copies:,} of the {len(test):,} test examples are also in the training set, which "
-        "flatters accuracy. Remove the duplicates."
+        f"{copies:,} of the {len(dataset.test.y):,} test examples are also in the training set, "
+        "which flatters accuracy. Remove the duplicates."
     ]
 
 

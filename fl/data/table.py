@@ -1,15 +1,17 @@
 """A CSV table as a data set: one column is the label, one may be the client, the rest features."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from fl.data.arrays import dataset_of, hold_out, numbered, numbered_classes
-from fl.data.columns import Column, check_classes, read_features, read_names
+from fl.data.columns import Column, check_classes, check_totals, read_features, read_names
 from fl.data.encoding import encode
 from fl.data.examples import Dataset, Examples
 from fl.data.leaks import leaks
 from fl.data.refusals import Causes, quoted
 from fl.data.sheet import read_sheet
+from fl.data.soundness import with_copies_together
 from fl.errors import InputError, unknown
 from fl.settings.schema import Settings
 
@@ -22,23 +24,31 @@ def read_table(name: str, path: Path, settings: Settings, remarks: list[str]) ->
     sheet = read_sheet(path, settings.label_column, causes)
     remarks += sheet.remarks
     label, client, features = _roles(sheet.header, settings, causes)
-    frame = read_features(sheet, features, causes, remarks)
+    objections: dict[str, str] = {}
+    frame = read_features(sheet, features, causes, remarks, objections)
     owners = None
     if client is not None:
         _, owners = numbered(read_names(Column(sheet, client), causes, remarks))
     if label is not None:
         column = Column(sheet, label)
         classes = read_names(column, causes, remarks)
+        check_totals(column, frame.select_dtypes(float), causes)
         with causes.collect():
             check_classes(column)
             labels, y = numbered_classes(classes)
     causes.refuse_if_any()
 
     test = hold_out(y, settings.test_share, owners)
-    remarks += leaks(frame, y)
+    remarks += leaks(frame, y, objections)
+    test = (
+        with_copies_together(encode(frame, ~test, []), y, owners, test)
+        if frame.duplicated().any()
+        else test
+    )
     rows = Examples(encode(frame, ~test, remarks), y)
     owners = None if owners is None else owners[~test]
-    return dataset_of(name, rows.take(~test), rows.take(test), labels, owners)
+    dataset = dataset_of(name, rows.take(~test), rows.take(test), labels, owners)
+    return replace(dataset, objections=objections)
 
 
 def check_file_size(path: Path) -> None:

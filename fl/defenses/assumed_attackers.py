@@ -15,6 +15,12 @@ ASSUMED_SHARE = 0.3
 """The share of attackers that FedGraM's experiments let every defense assume."""
 
 
+def default_drop(context: Context) -> dict[str, float]:
+    """A filter's `drop`, where the usual share would leave attackers in over 1% of the rounds."""
+    needed = min(context.most_attackers, context.n - 1)
+    return {"drop": needed / context.n} if needed > floor_share(ASSUMED_SHARE, context.n) else {}
+
+
 class Tolerant(Defense):
     """A defense that assumes at most f attackers among its n rows."""
 
@@ -22,8 +28,9 @@ class Tolerant(Defense):
     """(a, b), for n >= a f + b."""
 
     f: NonNegativeInt
-    """The assumed number of attackers. By default 30% of the rows, or the most that the condition
-    allows; under `preset: xmam`, the true number."""
+    """The assumed number of attackers. By default what 99% of the cell's rounds do not exceed, and
+    at least 30% of the rows, as far as the condition allows. Under `protocol: authors` it is
+    that 30%. Under `preset: xmam` the true number takes the place of the 30%."""
 
     @classmethod
     def largest_f(cls, n: int) -> int:
@@ -33,8 +40,14 @@ class Tolerant(Defense):
     @classmethod
     def defaults(cls, context: Context) -> dict[str, Any]:
         if context.preset == "xmam":
-            return {"f": context.attackers}
-        return {"f": min(floor_share(ASSUMED_SHARE, context.n), cls.largest_f(context.n))}
+            covered = min(context.most_attackers, cls.largest_f(context.n))
+            return {"f": max(context.attackers, covered)}
+        return {"f": cls.usual_f(context.n, context.most_attackers)}
+
+    @classmethod
+    def usual_f(cls, n: int, attackers: int) -> int:
+        """For n rows, of which that many may be attackers' or, after bucketing, spoilt by them."""
+        return min(max(floor_share(ASSUMED_SHARE, n), attackers), cls.largest_f(n))
 
     def check(self, context: Context) -> None:
         slope, least = self.condition

@@ -124,6 +124,11 @@ class Defense(Method):
         """
         return None
 
+    @property
+    def counts_rounds(self) -> bool:
+        """Whether it follows a schedule by `server.round`."""
+        return False
+
     def survivors(self, n: int) -> int:
         """The most rows that leave when n arrive."""
         return 1 if self.kind == "reduce" else n

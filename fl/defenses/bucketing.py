@@ -46,6 +46,7 @@ class Buckets(Defense):
             stats=mix @ updates.stats,
             weights=weights,
             sources=mix @ updates.sources,
+            owners=None,
         )
 
 
@@ -69,8 +70,8 @@ class Bucketing(ThenTrimmed):
     Source: Karimireddy et al., *Byzantine-Robust Learning on Heterogeneous Datasets via Bucketing*,
     ICLR 2022. FedGraM's tables call it Bucket.
 
-    The FedGraM paper does not say how deep it trims. The default is 30% of the groups on each side:
-    7 of 25.
+    The FedGraM paper does not say how deep it trims. In its setting the default is 10 of the 25
+    groups on each side, or 7 under `protocol: authors`.
 
     Family: robust averages.
     """

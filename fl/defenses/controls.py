@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from fl.defenses.assumed_attackers import default_drop
 from fl.defenses.base import Defense, Server
 from fl.defenses.fedgram import DropShare
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.method import Context
 from fl.settings.registry import register
 from fl.settings.values import floor_share
 
@@ -47,7 +51,11 @@ class RandomDrop(Defense):
     origin_free = True
 
     drop: DropShare = 0.3
-    """The share of the updates to drop."""
+    """The share of the updates to drop. By default that of `fedgram`."""
+
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return default_drop(context)
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         n = len(updates)

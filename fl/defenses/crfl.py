@@ -51,6 +51,10 @@ class ClipModel(_Ball):
     name = "clip_model"
     kind = "map"
 
+    @property
+    def counts_rounds(self) -> bool:
+        return self.growth != 0
+
     def __call__(self, updates: Updates, server: Server) -> Updates:
         weights = server.need("weights")
         bound = self.radius + self.growth * (server.round - 1)

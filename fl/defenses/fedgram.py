@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from fl.defenses.assumed_attackers import default_drop
 from fl.defenses.base import Defense, Server
 from fl.defenses.chain import Composite
 from fl.defenses.fedavg import FedAvg
@@ -15,6 +16,7 @@ from fl.defenses.trimmed_mean import ThenTrimmed
 from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
+from fl.settings.method import Context
 from fl.settings.registry import register
 from fl.settings.values import Share, floor_share
 
@@ -69,7 +71,12 @@ class GramFilter(Defense):
     kind = "filter"
 
     drop: DropShare = 0.3
-    """The share of the updates to drop: the paper's C."""
+    """The share of the updates to drop: the paper's C. By default it is raised to cover the
+    attackers of 99% of the cell's rounds, except under `protocol: authors`."""
+
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return default_drop(context)
 
     def survivors(self, n: int) -> int:
         return n - floor_share(self.drop, n)
@@ -106,7 +113,12 @@ class FedGraM(Composite):
     aliases = ("fedgram_avg",)
 
     drop: DropShare = 0.3
-    """The share of the updates to drop: the paper's C."""
+    """The share of the updates to drop: the paper's C. By default it is raised to cover the
+    attackers of 99% of the cell's rounds, except under `protocol: authors`."""
+
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return default_drop(context)
 
     def parts(self) -> tuple[Defense, ...]:
         return GramFilter(drop=self.drop), FedAvg()
@@ -121,8 +133,8 @@ class FedGraMTrim(ThenTrimmed):
     Source: *FedGraM: Defending Against Untargeted Attacks in Federated Learning via Embedding Gram
     Matrix*.
 
-    The paper does not say how deep it trims. The default is 30% of the survivors on each side: 10
-    of 35.
+    The paper does not say how deep it trims. In its setting the default is 10 of the 35 survivors
+    on each side.
 
     Family: model probes.
     """
@@ -130,7 +142,12 @@ class FedGraMTrim(ThenTrimmed):
     name = "fedgram_trim"
 
     drop: DropShare = 0.3
-    """The share of the updates to drop: the paper's C."""
+    """The share of the updates to drop: the paper's C. By default it is raised to cover the
+    attackers of 99% of the cell's rounds, except under `protocol: authors`."""
+
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return default_drop(context)
 
     def first(self) -> Defense:
         return GramFilter(drop=self.drop)

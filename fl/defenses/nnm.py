@@ -31,6 +31,7 @@ class NNM(Tolerant):
         distances = squared_distances(updates.rows).fill_diagonal_(-1)
         nearest = distances.argsort(dim=1, stable=True)[:, :count]
         mix = torch.zeros_like(distances).scatter_(1, nearest, 1 / count).to(updates.rows)
+        owners = None if updates.mixed else updates.places
         return replace(
-            updates, rows=mix @ updates.rows, sources=mix @ updates.sources, owners=updates.places
+            updates, rows=mix @ updates.rows, sources=mix @ updates.sources, owners=owners
         )

@@ -34,6 +34,10 @@ class RSA(Defense):
     decay: PositiveFloat = 0.998
     """The factor on the step from one round to the next."""
 
+    @property
+    def counts_rounds(self) -> bool:
+        return self.decay != 1
+
     def __call__(self, updates: Updates, server: Server) -> Updates:
         step = self.rate * power(self.decay, server.round)
         if server.by_size:

@@ -5,14 +5,13 @@ from typing import Any, Self
 
 from pydantic import NonNegativeInt
 
-from fl.defenses.assumed_attackers import ASSUMED_SHARE, Tolerant
+from fl.defenses.assumed_attackers import Tolerant
 from fl.defenses.base import Defense, Server
 from fl.defenses.chain import Composite
 from fl.defenses.numerics import trimmed_mean
 from fl.defenses.updates import Updates
 from fl.settings.method import Context
 from fl.settings.registry import register
-from fl.settings.values import floor_share
 
 
 @register
@@ -43,7 +42,7 @@ class ThenTrimmed(Composite):
     """One stage, then the trimmed mean of what it leaves."""
 
     f: NonNegativeInt
-    """Values trimmed from each side. By default 30% of the rows that reach the trimmed mean."""
+    """Values trimmed from each side. By default that of `trimmed_mean` for the rows left."""
 
     def first(self) -> Defense:
         raise NotImplementedError
@@ -51,7 +50,7 @@ class ThenTrimmed(Composite):
     @classmethod
     def build_stage(cls, given: Mapping[str, Any], context: Context) -> Self:
         draft = super().build_stage({"f": 0, **given}, context)
-        f = floor_share(ASSUMED_SHARE, draft.first().survivors(context.n))
+        f = TrimmedMean.usual_f(draft.first().survivors(context.n), context.most_attackers)
         return super().build_stage({"f": f, **given}, context)
 
     def parts(self) -> tuple[Defense, ...]:

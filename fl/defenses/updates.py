@@ -48,8 +48,19 @@ class Updates:
 
     @property
     def clients(self) -> torch.Tensor:
-        """(r,) the lasting id of each row's client. A bucket counts for its main one."""
+        """(r,) the lasting id of each row's client. A mean of several, as a bucket is, has none."""
+        if self.mixed:
+            raise InputError(
+                "A defense asks which client each row comes from, but an earlier stage, such as "
+                "buckets, has mixed several clients into a row. Leave that stage out."
+            )
         return self._of_rows(self.round_clients)
+
+    @property
+    def mixed(self) -> bool:
+        """Whether some row is no one client's."""
+        owned = self.owners is not None and len(self.owners) == len(self)
+        return not owned and bool(((self.sources > 0).sum(1) > 1).any())
 
     @property
     def sizes(self) -> torch.Tensor:

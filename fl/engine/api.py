@@ -10,6 +10,7 @@ from fl.cells.attempts import damage_of, set_damage_aside
 from fl.cells.fingerprints import differences
 from fl.cells.folder import CellFolder
 from fl.cells.identity import Cell
+from fl.cells.ownership import check_ours
 from fl.cells.remarks import remarks_of
 from fl.cells.store import cell_alone, claim, migrate
 from fl.engine.hardware import pick_device
@@ -45,6 +46,9 @@ def run_alone(
     """Outside the workflow, which has a rule for it, a cell downloads its own data."""
     with TemporaryDirectory() as scratch, ExitStack() as stack:
         folder = CellFolder(Path(scratch if out is None else out))
+        if folder.path.name != cell.id:
+            for part in (folder, *([parent_folder(cell, folder)] if cell.parent else [])):
+                check_ours(part)
         finished = _is_finished(cell, folder)
         if not finished and (rerun_stale or not folder.result.exists()):
             _prepare(cell, folder)

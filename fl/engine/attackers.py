@@ -22,6 +22,9 @@ from fl.settings import registry
 from fl.settings.schema import Settings
 from fl.streams import stream
 
+_HUGE = 1e30
+"""No model survives it, and the sum of an update's entries is still finite."""
+
 
 class Attackers:
     def __init__(
@@ -66,33 +69,46 @@ class Attackers:
         if not round.malicious.any() or type(self._attack).rewrite is Attack.rewrite:
             return
         sees_benign = self._settings.knowledge == "benign"
-        seen, attackers, order = _seen_first(round, sees_benign)
-        positions, k = torch.cat([seen, attackers]), len(seen)
+        sent, clients, malicious = round.sent, round.clients, round.malicious
+        known = ~malicious if sees_benign else malicious
+        if not sees_benign and self._attack.reads_updates():
+            absent, theirs = self._clients.train_absent_attackers(round, state)
+            sent = Sent(*map(torch.cat, zip(sent, theirs, strict=True)))
+            clients = np.concatenate([clients, absent])
+            known = np.concatenate([known, np.ones(len(absent), bool)])
+        # A client that overflowed is dropped by the server, and must not blind the attackers.
+        finite = (sent.rows.sum(1) + sent.stats.sum(1)).isfinite().cpu().numpy()
+        seen, attackers = np.flatnonzero(finite & known), np.flatnonzero(malicious)
+        first, k, device = np.concatenate([seen, attackers]), len(seen), sent.rows.device
+        order = np.concatenate([first, np.setdiff1d(range(len(malicious)), first)])
         # With the rows in this order, what the attack sees and tries are views, not more copies.
-        round.sent = round.sent.take(order)
+        sent = round.sent = sent.take(to_device(order, device))
         origin = self._origin(round, state)
         counters = state.counters if self._whole else None
-        draft = _Draft(
-            self._attack, round.sent.take(slice(len(positions))), k, view, origin, counters
-        )
+        draft = _Draft(self._attack, sent.take(slice(len(first))), k, view, origin, counters)
+        # The defense's parameters are for a round of the real size, which may hold fewer rows.
+        tried = slice(max(0, len(first) - max(len(malicious), 2 * len(attackers))), None)
 
         def simulate(candidate: Sent, defense: Defense | None) -> tuple[Outcome, Tensor]:
             draft.write(candidate)
-            outcome = self._coordinator.rehearse(round, state, draft.sent, positions, defense)
-            return outcome, torch.arange(len(positions), device=seen.device) >= k
+            rows, ids = draft.sent.take(tried), clients[first][tried]
+            outcome = self._coordinator.rehearse(round, state, rows, ids, defense)
+            return outcome, torch.arange(len(first), device=device)[tried] >= k
 
-        server = self._coordinator.server(round, state)
-        trained = UpdatesView(
-            draft.own, draft.known, sees_benign, simulate, server.update, server.clients[seen]
+        update, ids = (
+            self._coordinator.server(round, state).update,
+            to_device(clients[seen], device),
         )
+        trained = UpdatesView(draft.own, draft.known, sees_benign, simulate, update, ids)
         crafted = self._attack.rewrite(trained, draft.view)
-        round.hostile[attackers] |= draft.finish(draft.own if crafted is None else crafted)
+        changed = draft.finish(draft.own if crafted is None else crafted)
+        round.hostile[to_device(attackers, device)] |= changed
         if crafted and self._attack.crafts:
             self._keep(round, state, draft.sent.take(slice(k, None)))
         # Under `knowledge: own` an attacker stands twice, and its later row is the one to send.
-        places = torch.arange(len(order), device=seen.device)
-        back = places.new_zeros(len(round.clients)).scatter_reduce_(0, order, places, "amax")
-        round.sent = round.sent.take(back)
+        back = np.zeros(len(clients), np.int64)
+        np.maximum.at(back, order, np.arange(len(order)))
+        round.sent = sent.take(to_device(back[: len(malicious)], device))
 
     def _origin(self, round: Round, state: State) -> Tensor | None:
         """The update that stands for the model from which crafting attackers measure.
@@ -113,16 +129,10 @@ class Attackers:
         self._clients.keep_buffers(state, round.clients[round.malicious].tolist(), buffers)
 
 
-def _seen_first(round: Round, sees_benign: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """The positions that the attack sees, the attackers', and all positions with those first."""
-    rows, stats = round.sent
-    attackers = np.flatnonzero(round.malicious)
-    # A client that overflowed is dropped by the server, and must not blind the attackers.
-    finite = (rows.sum(1) + stats.sum(1)).isfinite().cpu().numpy()
-    seen = np.flatnonzero(finite & (~round.malicious if sees_benign else round.malicious))
-    first = np.concatenate([seen, attackers])
-    order = to_device(np.concatenate([first, np.setdiff1d(range(len(rows)), first)]), rows.device)
-    return order[: len(seen)], order[len(seen) : len(first)], order
+def _held_finite(rows: Tensor) -> Tensor:
+    """An update that has overflowed would be dropped, and the stronger attack do less harm."""
+    overflowed = rows.isinf().any(1, keepdim=True)  # A NaN beside an infinity is infinity times 0.
+    return torch.where(overflowed, rows.nan_to_num(0.0).clamp_(-_HUGE, _HUGE), rows)
 
 
 class _Draft:
@@ -163,7 +173,7 @@ class _Draft:
 
     def finish(self, crafted: Sent) -> Tensor:
         """Write it for good. Returns which attackers now send something other than they trained."""
-        rows, stats = self.write(crafted)
+        rows, stats = self.write(Sent(*map(_held_finite, self._checked(crafted))))
         return (rows != self._honest.rows).any(1) | (stats != self._honest.stats).any(1)
 
     def _lent_versions(self) -> list[int]:

@@ -12,6 +12,8 @@ import torch
 
 from fl.cells.fingerprints import Fingerprint, differences
 from fl.cells.folder import CellFolder
+from fl.cells.identity import Cell
+from fl.cells.upgrade import faults_of
 from fl.engine.state import State
 from fl.errors import InputError
 from fl.files import atomic
@@ -65,10 +67,9 @@ def _require_plain(value: Any, owner: str) -> None:
         )
 
 
-def load(
-    folder: CellFolder, fingerprint: Fingerprint, initial: State, rerun_stale: bool
-) -> State | None:
+def load(folder: CellFolder, cell: Cell, initial: State, rerun_stale: bool) -> State | None:
     """The latest sound checkpoint's state. With `rerun_stale`, an outdated one is discarded."""
+    fingerprint, settings = cell.fingerprint(), cell.stored_settings()
     for path in filter(Path.exists, folder.checkpoints):
         try:
             saved = _read(path, initial.weights.device)
@@ -78,9 +79,11 @@ def load(
             continue
         if saved["format"] > FORMAT:
             raise InputError(f"{path} comes from a later release. Upgrade fl-gauntlet.")
+        earlier = "start" not in saved["state"]
         content = _completed(saved["state"], initial)
         fits = content["stats"].shape == initial.stats.shape
         faults = [] if fits else ["the model has other buffers that learn"]
+        faults += faults_of(settings, content["rounds"]) if earlier else ()
         if outdated(path, saved["fingerprint"], fingerprint, rerun_stale, *faults):
             remove(folder)
             return None
@@ -110,6 +113,7 @@ def _completed(content: dict[str, Any], initial: State) -> dict[str, Any]:
     verdicts = content["clients"]
     if verdicts:
         verdicts.setdefault("hostile", verdicts["malicious"])
+        verdicts.setdefault("finite", torch.ones_like(verdicts["kept"]))
     if "aggregate" not in content and "weights" in content["attack_memory"]:
         content["aggregate"] = content["weights"] - content["attack_memory"]["weights"]
     return {"counters": initial.counters} | content

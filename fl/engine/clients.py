@@ -80,11 +80,28 @@ class Clients:
         trained = Sent(*self.engine.train(self._task(number, state, schedules, buffers)))
         return self._send(state, [client], schedules, buffers, trained).rows[0]
 
+    def train_absent_attackers(self, round: Round, state: State) -> tuple[np.ndarray, Sent]:
+        """Those outside the round, and what they would send if honest. They keep nothing of it."""
+        s, federation = self._settings, self._federation
+        absent = np.setdiff1d(federation.attackers, round.clients)
+        clients = absent.tolist()
+        if not clients:
+            return absent, round.sent.take(slice(0))
+        rngs = (stream(s.seed, "batches", round.number, client) for client in clients)
+        schedules = [
+            schedule([federation.own[c]], rng, s) for c, rng in zip(clients, rngs, strict=True)
+        ]
+        buffers = self._start_buffers(state, clients)
+        size = len(federation.attackers) if self._keeps_shape else 0
+        trained = self.engine.train(self._task(round.number, state, schedules, buffers, size))
+        rows, stats = (part[: len(clients)] for part in trained)
+        return absent, self._send(state, [], schedules, buffers, Sent(rows, stats))
+
     def rate(self, number: int) -> float:
         return self._settings.lr * power(self._settings.lr_decay, number - 1)
 
     def keep_buffers(self, state: State, clients: list[int], buffers: Tensor) -> None:
-        if self._settings.client_buffers == "own":
+        if self._settings.client_buffers == "own" and clients:
             self._own_buffers(state).write(clients, buffers)
 
     def _own_buffers(self, state: State) -> ClientMemory:

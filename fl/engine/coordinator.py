@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 from functools import cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,10 +12,10 @@ from fl.attacks.base import Sent
 from fl.defenses.apply import Outcome, defend
 from fl.defenses.base import Defense, Server
 from fl.defenses.stages import run_broadcast
-from fl.engine import privacy
 from fl.engine.batches import to_device
 from fl.engine.clients import Clients
 from fl.engine.federation import Federation
+from fl.engine.privacy import Mechanism
 from fl.engine.round import Round
 from fl.engine.state import Model, State
 from fl.engine.tally import tallied
@@ -32,6 +33,7 @@ class Coordinator:
         self._settings, self._defense = settings, settings.defense
         self._federation, self._network, self._clients = federation, network, clients
         self._whole = settings.update_vector == "state_dict"
+        self._privacy = Mechanism(settings, network) if settings.dp else None
 
     def server(self, round: Round, state: State) -> Server:
         """What the defense sees in this round."""
@@ -72,41 +74,36 @@ class Coordinator:
             return self._defend(self._defense, round.sent, server, truth)
 
     def rehearse(
-        self, round: Round, state: State, sent: Sent, positions: Tensor, defense: Defense | None
+        self, round: Round, state: State, sent: Sent, clients: np.ndarray, defense: Defense | None
     ) -> Outcome:
-        """Run a copy of a defense on rows that stand for the clients at these positions."""
-        server = self.server(round, state)
+        """Run a copy of a defense on rows that stand for these clients."""
+        server, device = self.server(round, state), state.weights.device
         double = replace(
             server,
-            clients=server.clients[positions],
-            sizes=server.sizes[positions],
+            clients=to_device(clients, device),
+            sizes=to_device(self._federation.sizes[clients], device),
             rng=stream(self._settings.seed, "rehearsal", round.number),
             memory={} if defense else copy.deepcopy(server.memory),
             notes=[],
             remarks=[],
             recalled=round.recalled,
         )
-        truth = to_device(round.malicious, positions.device)[positions]
+        truth = to_device(np.isin(clients, self._federation.attackers), device)
         return self._defend(defense or self._defense, sent, double, truth)
 
     def _defend(self, defense: Defense, sent: Sent, server: Server, truth: Tensor) -> Outcome:
-        dp, told = (
-            self._settings.dp,
-            replace(server, malicious=truth if defense.omniscient else None),
-        )
-        return defend(
-            defense, privacy.clipped(sent.rows, dp) if dp else sent.rows, sent.stats, told
-        )
+        told = replace(server, malicious=truth if defense.omniscient else None)
+        rows = self._privacy.clipped(sent.rows) if self._privacy else sent.rows
+        return defend(defense, rows, sent.stats, told)
 
     def step(self, round: Round, state: State, outcome: Outcome) -> Model:
         """The next global model. Only the parameters go through the server's optimiser."""
         s, aggregate = self._settings, outcome.update.clone()  # A view would keep every row alive.
-        if outcome.empty:
+        if self._privacy:
+            aggregate = self._privacy.noised(outcome, round.number, state)
+        elif outcome.empty:
             state.aggregate = aggregate
             return state.model
-        if s.dp:
-            rng = stream(s.seed, "privacy noise", round.number)
-            aggregate = privacy.noised(aggregate, outcome.finite.sum(), s.dp, rng)
         state.aggregate = aggregate
         sizes = len(state.weights), len(state.stats), len(state.counters)
         stats, counters = outcome.stats, state.counters
@@ -114,7 +111,8 @@ class Coordinator:
             aggregate, stats, counters = aggregate.split(sizes)
             stats, counters = state.stats + stats, (state.counters + counters).trunc()
         direction = _direction(s.server_optimizer, aggregate, state.server_memory)
-        return Model(state.weights + s.server_lr * direction, stats, counters)
+        model = Model(state.weights + s.server_lr * direction, stats, counters)
+        return self._privacy.valid(model, state.model) if self._privacy else model
 
 
 def _direction(rule: ServerOptimizer, aggregate: Tensor, memory: dict[str, Tensor]) -> Tensor:

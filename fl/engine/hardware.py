@@ -17,10 +17,11 @@ from fl.models.precision import has_bf16, true_float32
 from fl.models.resnet import Norm
 from fl.models.training.stacked import randomness
 from fl.settings.schema import Settings
+from fl.streams import global_generators
 
 _SMALL_ACTIVATIONS = 2**14
 _SMALL_PARAMETERS = 2**19
-"""Below both, a CPU spends a lone client's step on overhead: stacking pays and bf16 does not."""
+"""Below both, a CPU spends a lone client's step on overhead: stacking pays."""
 _CHUNK_BYTES = {"cpu": 2**28, "cuda": 6 * 2**30}
 _RESERVED = 2
 """A card needs about this many times a chunk's bytes: ResNet-18 reserved 10.2 GB with 6."""
@@ -91,10 +92,11 @@ def choose(settings: Settings, network: Network, device: torch.device) -> Choice
         # A pretrained model's shared pass has not run on a GPU, so it has to be asked for.
         stacks = not network.pretrained and network.stackable and (gpu or small)
         engine = "stacked" if stacks else "looped"
-    if precision == "auto":
-        precision = "bf16" if has_bf16(device) and not small else "fp32"
     if precision == "bf16" and gpu and not has_bf16(device):
-        raise InputError(f"{hardware_name(device)} has no bf16. Use precision=fp32.")
+        raise InputError(
+            f"{hardware_name(device)} has no bf16. Put `precision: fp32` in the study's settings, "
+            "or add precision=fp32 to `fl run`."
+        )
     # Weights, gradient, momentum and their copies; four tensors of each layer's output.
     value = 2 if precision == "bf16" else 4
     client = 24 * network.size + 4 * value * settings.batch_size * network.activations
@@ -151,7 +153,7 @@ def configured(device: torch.device, threads: int) -> Iterator[None]:
     try:
         with (
             torch.cuda.device(device if gpus else -1),
-            torch.random.fork_rng(devices=gpus),
+            global_generators(*gpus),
             true_float32(),
         ):
             yield

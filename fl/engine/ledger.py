@@ -101,6 +101,7 @@ class Ledger:
             malicious=_by_sampled(round, round.malicious, False),
             hostile=_by_sampled(round, hostile, False),
             kept=_by_sampled(round, kept, False),
+            finite=_by_sampled(round, finite, True),
             score=_by_sampled(round, score, math.nan),
             weight=_by_sampled(round, weight, 0),
             **({"sent": round.present} if self._settings.client_dropout else {}),
@@ -108,10 +109,11 @@ class Ledger:
         state.judged |= out.judged
         state.score_signs.append(-1 if out.higher_is_better else 1)
         counted = {
-            "attackers": hostile,
-            "attackers_rejected": hostile & ~kept,
-            "benign": ~hostile,
-            "benign_rejected": ~hostile & ~kept,
+            # The defense never saw an update that is not finite, so that is no verdict of its own.
+            "attackers": finite & hostile,
+            "attackers_rejected": finite & hostile & ~kept,
+            "benign": finite & ~hostile,
+            "benign_rejected": finite & ~hostile & ~kept,
             "non_finite": ~finite,
             "dropped_out": ~round.present,
         }

@@ -22,7 +22,8 @@ def reusing(parent: Cell, folder: CellFolder) -> Iterator[None]:
     if folder.path.exists() or _runs_live_code(fingerprint):
         yield
         return
-    key = json.dumps([fingerprint, s.device, s.engine, s.threads], sort_keys=True)
+    how = s.device, s.engine, s.threads, s.chunk, s.graph, s.kernels
+    key = json.dumps([fingerprint, how], sort_keys=True)
     for name, content in _made.get(key, {}).items():
         with atomic(folder.path / name) as file:
             file.write(content)

@@ -1,56 +1,51 @@
-"""Client-level differential privacy: the clipping, the noise, and the ε that they buy."""
+"""Client-level differential privacy: the clipping and the noise. cells/privacy.py gives the ε."""
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from fl.defenses.fedavg import FedAvg
+from fl.cells.privacy import is_plain_mean
+from fl.defenses.apply import Outcome
 from fl.defenses.noise import noisy
 from fl.defenses.numerics import clip_factors, norms, scaled
+from fl.engine.state import Model, State
+from fl.models.network import Network
 from fl.settings.schema import Settings
-from fl.settings.server import Privacy
-
-_LEAST_NOISE = 1e-3
-"""Below it, ε is in the hundreds of thousands."""
+from fl.streams import stream
 
 
-def clipped(rows: Tensor, dp: Privacy) -> Tensor:
-    return scaled(rows, clip_factors(norms(rows), dp.clip))
+class Mechanism:
+    """BatchNorm's counters tell how long a client trained, so they are never passed on."""
 
-
-def noised(mean: Tensor, count: Tensor, dp: Privacy, rng: np.random.Generator) -> Tensor:
-    """The mean of `count` clipped updates, as if their sum had been given the noise."""
-    return noisy(mean, dp.noise * dp.clip / count, rng)
-
-
-def why_void(s: Settings, has_statistics: bool) -> str | None:
-    """Why the accountant's guarantee does not hold for this cell, if it does not."""
-    assert s.dp is not None
-    stages = s.defense.parts() if s.defense.name == "chain" else (s.defense,)
-    if s.dp.noise < _LEAST_NOISE:
-        return f"dp.noise is {s.dp.noise:g}, so the updates are only clipped"
-    if stages != (FedAvg(),):
-        return (
-            f"the noise is calibrated to the plain mean, and under {s.defense.name} one client "
-            "can move the aggregate further"
+    def __init__(self, settings: Settings, network: Network) -> None:
+        assert settings.dp is not None
+        self._settings, self._dp = settings, settings.dp
+        self._averages = is_plain_mean({"defense": settings.defense.describe()})
+        self._counters = slice(
+            network.stat_columns.stop if network.stat_columns else network.size, None
         )
-    if has_statistics and s.update_vector == "parameters":
-        return (
-            "the model's BatchNorm statistics are averaged with no clipping or noise. Use a model "
-            "without them, or update_vector: state_dict"
+        self._variances = [at for name, at in network.stat_layers.items() if name.endswith("_var")]
+
+    def clipped(self, rows: Tensor) -> Tensor:
+        if rows[:, self._counters].numel():
+            rows = rows.clone()
+            rows[:, self._counters] = 0
+        return scaled(rows, clip_factors(norms(rows), self._dp.clip))
+
+    def noised(self, outcome: Outcome, round: int, state: State) -> Tensor:
+        """The divisor is `per_round`, whoever answers and whatever they send."""
+        s, aggregate = self._settings, outcome.update
+        if self._averages:
+            aggregate = aggregate * (outcome.finite.sum() / s.per_round)
+        # A cell that goes on from another must not add that one's noise again.
+        rng = stream(s.seed, f"privacy noise{state.start}", round)
+        noised = noisy(
+            aggregate, self._dp.noise * self._dp.clip / aggregate.new_full((), s.per_round), rng
         )
-    if isinstance(s.init_from, Settings):
-        return "the pretraining has used the same clients' data"
-    return None
+        return torch.cat([noised[: self._counters.start], 0 * aggregate[self._counters]])
 
-
-def epsilon(s: Settings, rounds: int) -> float:
-    """By a Rényi accountant, which assumes that clients are sampled independently."""
-    from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
-    from dp_accounting.rdp import RdpAccountant
-
-    assert s.dp is not None
-    rate = s.per_round / s.clients
-    if s.attackers == "count" and (honest := s.clients - s.population_attackers):
-        rate = max(rate, (s.per_round - s.round_attackers) / honest)
-    one_round = PoissonSampledDpEvent(rate, GaussianDpEvent(s.dp.noise))
-    return float(RdpAccountant().compose(one_round, rounds).get_epsilon(s.dp.delta))
+    def valid(self, model: Model, before: Model) -> Model:
+        """A variance that the noise has taken to zero or below keeps its last value."""
+        stats = model.stats.clone()
+        for at in self._variances:
+            stats[at] = torch.where(stats[at] > 0, stats[at], before.stats[at])
+        return model._replace(stats=stats)

@@ -3,11 +3,17 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
+from fl.cells import privacy
 from fl.cells.identity import Cell
-from fl.cells.remarks import attack_is_declared, on_settings
+from fl.cells.remarks import attack_is_declared, on_settings, on_tolerance
 from fl.data.examples import Dataset
-from fl.engine import privacy
 from fl.engine.simulation import Simulation
+from fl.engine.state import State
+
+_IGNORANT = (" knows too few updates:", " knows no update:")
+"""How attacks note that they fall back."""
 
 
 def before_training(cell: Cell, simulation: Simulation) -> list[str]:
@@ -16,12 +22,8 @@ def before_training(cell: Cell, simulation: Simulation) -> list[str]:
     remarks += simulation.federation.remarks
     if s.normalize and not _can_normalize(simulation.dataset):
         remarks.append("normalize applies to images only; these features are used as they are.")
-    if s.dp and (reason := privacy.why_void(s, bool(layout.statistics))):
+    if s.dp and (reason := privacy.why_void(cell.stored_settings(), bool(layout.statistics))):
         remarks.append(f"No epsilon is given: {reason}.")
-    elif s.dp and s.init_from:
-        remarks.append(
-            "epsilon does not cover the training of the model that this cell starts from."
-        )
     return remarks
 
 
@@ -35,22 +37,32 @@ def _can_normalize(dataset: Dataset) -> bool:
 def after_training(cell: Cell, simulation: Simulation) -> Iterator[str]:
     state = simulation.state
     yield from state.remarks
-    for name in sorted(simulation.clients.looped.unshared_writes):
-        yield (
-            f"The buffer '{name}' changed in training but not in a first step, so it is not "
-            "federated. Write to it in every step."
-        )
-    if attack_is_declared(cell.stored_settings()) and not any(r["attackers"] for r in state.rounds):
-        yield "Nobody attacked: no attacker was sampled, or all sent honest updates."
+    yield from _on_attackers(cell, state)
     if state.diverged:
         return
     if any(row["non_finite"] for row in state.rounds):
         yield (
-            "Some updates were not finite and were dropped before the defense saw them, which "
-            "flatters it. rounds.csv counts them."
+            "Some updates were not finite, and were dropped before the defense saw them. They "
+            "count in no detection rate; rounds.csv has their number."
         )
     if any(not math.isfinite(row.get("loss", 0)) for row in state.rounds):
         yield (
             "In some rounds the global model's outputs were not finite, as under a negative "
             "BatchNorm variance. They count as wrong answers, and training went on."
         )
+
+
+def _on_attackers(cell: Cell, state: State) -> Iterator[str]:
+    settings = cell.stored_settings()
+    if not attack_is_declared(settings):
+        return
+    hostile, malicious = (np.stack(state.clients[key]) for key in ("hostile", "malicious"))
+    if not hostile.any():
+        yield "Nobody attacked: no attacker was sampled, or all sent honest updates."
+    fell_back = [any(words in row["notes"] for words in _IGNORANT) for row in state.rounds]
+    if any(fell_back):
+        yield (
+            f"{malicious[fell_back].sum()} of the attackers' {malicious.sum()} updates were "
+            "honest, since the attack knew too few updates to work from."
+        )
+    yield from on_tolerance(settings, hostile.sum(1).tolist())

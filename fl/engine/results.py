@@ -13,16 +13,19 @@ import numpy as np
 import torch
 
 from fl import __version__
+from fl.cells import privacy
+from fl.cells.divergence import as_lost
 from fl.cells.fingerprints import Fingerprint
 from fl.cells.folder import FORMAT, CellFolder
 from fl.cells.identity import Cell
 from fl.cells.lifespan import lifespan
 from fl.data.partition import class_counts
-from fl.engine import privacy, scoring
+from fl.engine import scoring
 from fl.engine.checkpoints import serialized
 from fl.engine.clock import PHASES
 from fl.engine.hardware import hardware_name
 from fl.engine.simulation import Simulation
+from fl.engine.state import State
 from fl.files import atomic, write_json
 from fl.models.training.stacked import Stacked
 
@@ -34,10 +37,10 @@ COLUMNS = (
 
 
 def metrics(
-    simulation: Simulation, answers: np.ndarray, by_class: np.ndarray
+    cell: Cell, simulation: Simulation, answers: np.ndarray, by_class: np.ndarray
 ) -> dict[str, float | None]:
     s, state = simulation.settings, simulation.state
-    private = s.dp and not privacy.why_void(s, len(state.stats) > 0)
+    private = s.dp and not privacy.why_void(cell.stored_settings(), len(state.stats) > 0)
     evaluated = [row for row in state.rounds if "accuracy" in row]
     last = evaluated[-1]
     honest = simulation.federation.benign
@@ -68,7 +71,7 @@ def metrics(
         "rare_fpr": scoring.rare_fpr(state, honest, counts),
         "detection_auc": scoring.detection_auc(state),
         "server_examples": state.server_examples,
-        "epsilon": privacy.epsilon(s, state.round) if private else None,
+        "epsilon": privacy.epsilon(cell.stored_settings()) if private else None,
     }
 
 
@@ -78,6 +81,12 @@ def peak_memory_mb(device: torch.device) -> float:
         return torch.cuda.max_memory_reserved(device) / 2**20
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def weights_digest(state: State) -> str:
+    return hashlib.sha256(
+        torch.cat([state.weights, state.stats]).cpu().numpy().tobytes()
+    ).hexdigest()
 
 
 def write_rounds(folder: CellFolder, rows: list[dict[str, Any]]) -> None:
@@ -119,12 +128,12 @@ def write(
 
     engine, paths = simulation.clients.engine, simulation.paths
     warm = [timing for timing in state.timings if not timing["cold"]] or state.timings
-    model = torch.cat([state.weights, state.stats]).cpu().numpy()
     result = {
         "format": FORMAT,
         "cell": cell.id,
         "status": "diverged" if state.diverged else "done",
-        "metrics": metrics(simulation, answers, by_class),
+        "metrics": metrics(cell, simulation, answers, by_class),
+        "chance": 1 / dataset.classes,
         "class_accuracy": {
             label: None if np.isnan(accuracy) else accuracy
             for label, accuracy in zip(dataset.labels, by_class.tolist(), strict=True)
@@ -135,8 +144,8 @@ def write(
         "seconds": state.seconds,
         "seconds_per_round": fmean(timing["round"] for timing in warm),
         "phases": {phase: state.round * fmean(t[phase] for t in warm) for phase in PHASES},
-        "peak_memory_mb": round(peak_memory_mb(device)),
-        "weights_sha256": hashlib.sha256(model.tobytes()).hexdigest(),
+        "peak_memory_mb": round(peak_memory_mb(device)) if device.type == "cuda" else None,
+        "weights_sha256": weights_digest(state),
         "environment": {
             "python": platform.python_version(),
             "torch": str(torch.__version__),
@@ -154,5 +163,5 @@ def write(
         "settings": cell.stored_settings(),
         "fingerprint": fingerprint,
     }
-    write_json(folder.result, result)
+    write_json(folder.result, result := as_lost(result))
     return result

@@ -31,6 +31,7 @@ from fl.engine.simulation import Simulation
 from fl.engine.state import Model
 from fl.engine.stretches import Stretches
 from fl.errors import InputError, Interrupted
+from fl.models.precision import has_bf16
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 _ATTEMPT_SECONDS = 5
@@ -103,13 +104,14 @@ def _train(
     dataset = data.load(s.dataset, s)
     with configured(device, s.threads):
         if device.type == "cuda":
+            torch.cuda.empty_cache()  # What an earlier cell left is no part of this one's peak.
             torch.cuda.reset_peak_memory_stats(device)
         simulation = Simulation(s, dataset, device, shared)
         fingerprint = cell.fingerprint()
         stretches = None
         if folder.path.name == cell.id:  # Only then do other cells lie beside it.
             stretches = Stretches(cell, folder, fingerprint, simulation)
-        if resumed := checkpoints.load(folder, fingerprint, simulation.state, rerun_stale):
+        if resumed := checkpoints.load(folder, cell, simulation.state, rerun_stale):
             simulation.state = resumed
         else:
             _start(cell, folder, simulation, rerun_stale)
@@ -120,6 +122,8 @@ def _train(
         folder.result.unlink(missing_ok=True)
         verb = f"resumes after round {state.round}" if state.round else "starts"
         log.info("%s %s (%s, %s, %s)", cell.id, verb, device, choice.engine, choice.precision)
+        if choice.precision == "bf16" and not has_bf16(device):
+            log.info("This CPU has no bf16, so precision=fp32 would be faster.")
         said = _printed([*remarks.before_training(cell, simulation), *choice.remarks])
 
         with _catching_signals() as caught:
@@ -159,6 +163,7 @@ def _start_from(folder: Path, simulation: Simulation) -> None:
     network = simulation.network
     load_start(simulation.settings, network, folder)
     simulation.state.model = Model(network.weights(), network.stats(), network.counters())
+    simulation.state.start = results.weights_digest(simulation.state)
 
 
 def _advance(

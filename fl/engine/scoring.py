@@ -52,6 +52,7 @@ def rare_fpr(state: State, honest: np.ndarray, counts: np.ndarray) -> float | No
     distances = np.abs(mixes - counts.sum(0) / counts.sum()).sum(1).round(12)
     limit = np.sort(distances)[-math.ceil(_RARE_SHARE * len(honest))]
     theirs = np.isin(state.clients["client"], honest[distances >= limit])
+    theirs &= np.stack(state.clients["finite"])
     if "sent" in state.clients:
         theirs &= np.stack(state.clients["sent"])
     return float((~np.stack(state.clients["kept"]))[theirs].mean()) if theirs.any() else None

@@ -23,6 +23,7 @@ from fl.engine.workshop import Workshops
 from fl.models.fast_paths import FastPaths
 from fl.models.whole import WholeNetwork
 from fl.settings.schema import Settings
+from fl.streams import seed_globally, stream, torch_seed
 
 
 class Simulation:
@@ -33,6 +34,7 @@ class Simulation:
     ) -> None:
         s = self.settings = settings
         self.device, self.dataset = device, dataset
+        self._seed_plugins(0, "data")
         network = self.network = network_for(s, dataset.shape, dataset.classes, device)
         federation = self.federation = Federation(s, dataset, device, shared, network)
         choice = self.choice = choose(s, network, device)
@@ -61,6 +63,7 @@ class Simulation:
         with self._clock.round(state.timings) as phase:
             with phase("training"):
                 round = self.draws.take(state.round + 1)
+                self._seed_plugins(round.number, "broadcast")
                 self._twin.advance(round, state)
             with phase("defense"):
                 self.coordinator.broadcast(round, state)
@@ -69,6 +72,7 @@ class Simulation:
                 self.clients.train(round, state, view)
             with phase("attack"):
                 self.draws.prepare(round.number + 1)
+                self._seed_plugins(round.number, "updates")
                 self._attackers.rewrite(round, state, view)
             with phase("defense"):
                 outcome = self.coordinator.screen(round, state)
@@ -77,3 +81,7 @@ class Simulation:
                 row = self.ledger.measure(round, state, outcome, model)
         state.remarks += [remark for remark in self.paths.remarks if remark not in state.remarks]
         return row
+
+    def _seed_plugins(self, round: int, stage: str) -> None:
+        """A plugin may draw from a global generator, and must get the same after a resume."""
+        seed_globally(torch_seed(stream(self.settings.seed, f"global {stage}", round)), self.device)

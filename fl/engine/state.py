@@ -48,7 +48,9 @@ class State:
     timings: list[dict[str, float]] = field(default_factory=list)
     """Seconds by phase of each round; `cold` is 1 for the first round of an attempt."""
     precisions: list[str] = field(default_factory=list)
-    """More than one if `auto` resolved differently on the machines that took turns."""
+    """More than one only from release 0.1.0, in which each machine chose its own."""
+    start: str = ""
+    """Under `init_from`, a digest of the weights that the cell started from."""
 
     @property
     def model(self) -> Model:

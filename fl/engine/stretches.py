@@ -11,12 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from fl.attacks.learned import LearnedBackdoor
 from fl.cells.fingerprints import Fingerprint
 from fl.cells.folder import CellFolder
 from fl.cells.identity import Cell
 from fl.engine import checkpoints
+from fl.engine.hardware import hardware_name
 from fl.engine.simulation import Simulation
 from fl.errors import InputError
 from fl.files import atomic
@@ -42,8 +44,9 @@ class Stretches:
         """The rounds in which it does not matter which attack is to come."""
         if isinstance(s.watch, LearnedBackdoor) or isinstance(s.attack, LearnedBackdoor):
             self._calm = 0
-        machine = replace(simulation.choice, remarks=()), s.threads
-        sources = {key: fingerprint[key] for key in ("methods", "data", "parent")}
+        hardware = hardware_name(simulation.device), torch.__version__
+        machine = replace(simulation.choice, remarks=()), s.threads, hardware
+        sources = {key: fingerprint.get(key) for key in ("methods", "data", "inputs", "parent")}
         self._own = _digest(machine, sources, _settings_without(cell, "rounds"))
         sources["methods"] = {
             key: version

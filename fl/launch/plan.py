@@ -153,6 +153,12 @@ def _placed(studies: Sequence[Study], results: Path) -> tuple[list[Study], list[
         check_report(manifest)
         found.append(study)
         manifests.append(manifest)
+    if store.in_bf16:
+        raise InputError(
+            f"{counted(len(set(store.in_bf16)))} such as {store.in_bf16[0]} ran in bf16, which the "
+            "machine chose, and the default is now fp32. To keep that work, add `precision: bf16` "
+            "to the settings. To train anew in float32, add `precision: fp32`."
+        )
     return found, manifests
 
 

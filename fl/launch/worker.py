@@ -13,6 +13,7 @@ from typing import NamedTuple
 from fl.cells.attempts import CellBusy, exclusive, set_damage_aside
 from fl.cells.folder import CellFolder
 from fl.errors import InputError, Interrupted
+from fl.settings import plugins
 
 MARK = "\0fl-worker "
 
@@ -39,6 +40,7 @@ def _train(folder: CellFolder, rerun_stale: bool, gpus: int, pretraining: bool) 
             "config/config.yaml."
         )
         raise InputError(f"This job was promised a GPU, but PyTorch sees none. {cure}")
+    plugins.read_afresh()
     cell = thaw(folder)
     if damage := set_damage_aside(folder):
         print(f"{damage} Training the cell again.")

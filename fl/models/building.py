@@ -15,7 +15,7 @@ from fl.models.probe import MACHINE_FAULTS, Layout, logits_in, probe, try_channe
 from fl.settings import hub, registry
 from fl.settings.plugins import described
 from fl.settings.schema import Settings
-from fl.streams import stream, torch_seed
+from fl.streams import global_generators, seed_globally, stream, torch_seed
 
 
 def build_network(
@@ -54,8 +54,8 @@ def _network(
     who = f"The model '{entry.name}'" + (f" of plugin {entry.plugin}" if entry.plugin else "")
 
     def build(initial_seed: int) -> nn.Module:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(initial_seed)
+        with global_generators():
+            seed_globally(initial_seed)
             module = entry.value(shape, classes)
             _check(module, shape, classes, who)  # A lazy layer draws its weights here.
         return module.train()
@@ -102,6 +102,11 @@ def _probed(
 ) -> Layout:
     x = sample_inputs(module, shape)
     layout = probe(module, x, classes)
+    if not layout.repeats:
+        raise InputError(
+            f"{who} keeps state outside its buffers, or has a random generator of its own, so "
+            "clients would affect each other. Use register_buffer and torch.rand."
+        )
     if batch_size == 1:
         try:
             probe(module, x[:1], classes)

@@ -11,6 +11,7 @@ from torch.autograd.graph import Node
 from torch.nn.modules.batchnorm import _NormBase
 
 from fl.errors import InputError
+from fl.streams import global_generators
 
 _PRODUCTS = ("Mm", "Addmm", "Bmm", "Baddbmm", "Convolution", "Cdist", "Trilinear")
 _RESHAPES = ("View", "UnsafeView", "ReshapeAlias", "Squeeze", "Clone", "ToCopy")
@@ -37,6 +38,8 @@ class Layout:
     channels_last: bool = False
     """Whether the model takes images in the order of the data, which is faster."""
     remarks: tuple[str, ...] = ()
+    repeats: bool = True
+    """Whether the same step, from the same buffers and random states, gives the same output."""
 
 
 def declared(module: nn.Module, learning: frozenset[str] = frozenset()) -> Layout:
@@ -69,8 +72,7 @@ def probe(module: nn.Module, x: Tensor, classes: int | None, *, train: bool = Tr
         head, activations, remarks = _trace(module, x, classes)
     layout = declared(module)
     if train:
-        layout, more = _train(module, x, classes)
-        remarks += more
+        layout = _train(module, x, classes)
     return replace(layout, head=head, activations=activations, remarks=remarks)
 
 
@@ -133,7 +135,7 @@ def _trial(module: nn.Module, x: Tensor, training: bool) -> Iterator[None]:
     kept = [(layer, key, getattr(layer, key), getattr(layer, key).clone()) for layer, key in slots]
     with (
         in_mode(module, training),
-        torch.random.fork_rng([x.device] if x.is_cuda else []),
+        global_generators(*[x.device] if x.is_cuda else []),
         torch.enable_grad(),
     ):
         try:
@@ -162,7 +164,7 @@ def _step(module: nn.Module, x: Tensor, classes: int | None) -> Tensor:
     return logits.detach()
 
 
-def _train(module: nn.Module, x: Tensor, classes: int | None) -> tuple[Layout, tuple[str, ...]]:
+def _train(module: nn.Module, x: Tensor, classes: int | None) -> Layout:
     before = {name: (b, b._version, b.clone()) for name, b in module.named_buffers()}
     with _trial(module, x, training=True):
         logits = _step(module, x, classes)
@@ -182,13 +184,8 @@ def _train(module: nn.Module, x: Tensor, classes: int | None) -> tuple[Layout, t
         rises = {name: int(after[name] - before[name][2]) for name in layout.counters}
     with _trial(module, x, training=True):
         again = logits_in(module(x), len(x), classes)
-    remarks = []
-    if not torch.allclose(logits, again, rtol=1e-3, atol=1e-5, equal_nan=True):
-        remarks.append(
-            "The model keeps state outside its buffers, or draws random numbers outside torch, so "
-            "clients affect each other and runs do not repeat. Use register_buffer and torch.rand."
-        )
-    return replace(layout, counters=rises), tuple(remarks)
+    repeats = torch.allclose(logits, again, rtol=1e-3, atol=1e-5, equal_nan=True)
+    return replace(layout, counters=rises, repeats=repeats)
 
 
 def _trace(

@@ -22,13 +22,14 @@ def breaking_points(gaps: Sequence[Entry], tolerance: float) -> list[str]:
     """Notes for a table of differences from a control, by defense and share."""
 
     def point(row: list[Entry]) -> str:
-        whole = (e.values and all(cell.status in FINISHED for cell in e.cells) for e in row)
+        whole = ((e.values or e.lost) and all(c.status in FINISHED for c in e.cells) for e in row)
         if not all(whole):
             return "where is unknown, for lack of results"
         broken: dict[float, bool] = {}
         for entry in row:
-            share, lost = float(entry.key["malicious"]), -entry.merit(entry.values)
-            broken[share] = broken.get(share) or lost > tolerance or "diverged" in entry.marks
+            share = float(entry.key["malicious"])
+            breaks = "diverged" in entry.marks or -entry.merit(entry.values) > tolerance
+            broken[share] = broken.get(share) or breaks
         return _bracket(broken)
 
     rows = grouped(gaps, lambda entry: entry.key["defense"])

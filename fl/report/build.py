@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fl.files import atomic
 from fl.report import scoreboard, scoresheet
 from fl.report.cells import Row, read_rows
-from fl.report.latex import FIGURE_HEADER, to_latex
+from fl.report.latex import to_latex
 from fl.report.layout import Layout, lay_out
 from fl.report.markdown import to_markdown
 from fl.report.names import Names
@@ -16,6 +15,7 @@ from fl.report.spec import DEFAULT_TABLES, Report, read_report
 from fl.report.spreadsheet import table_csv, to_csv
 from fl.report.summary import summary_records
 from fl.report.tables import parts_of
+from fl.report.writing import replace_all, write
 
 Tables = dict[str, tuple[str, list[Layout]]]
 """By name, each table's title and parts."""
@@ -27,9 +27,10 @@ def write_study(results: Path, manifest: Mapping[str, Any], *, figures: bool = T
     load_metrics(results, manifest)
     report, rows = read_report(manifest), read_rows(results, manifest)
     records = summary_records(rows)
-    _write(folder / "summary.csv", to_csv(records, list(records[0])).encode())
+    write(folder / "summary.csv", to_csv(records, list(records[0])).encode())
     changes = ", ".join(f"{k}={v}" for k, v in manifest.get("overrides", {}).items())
     proviso = f" (run with {changes})" if changes else ""
+    proviso += " (as it last ran; its file has changed since)" if manifest.get("outdated") else ""
     tables = _write_tables(folder / "tables", report, rows, proviso)
     _write_scoreboard(results)
     if figures:
@@ -44,12 +45,9 @@ def write_study(results: Path, manifest: Mapping[str, Any], *, figures: bool = T
                 titled, rows, ("png", "pdf", "tex"), report.published, (folder.name, name)
             )
             files |= {f"{name}.{kind}": content for kind, content in drawn.items()}
-        for path in folder.glob("figures/*.tex"):  # Users may keep others of their own there.
-            if path.read_bytes().startswith(FIGURE_HEADER.encode()):
-                path.unlink()
-        _replace_all(folder / "figures", files, (".png", ".pdf"))
+        replace_all(folder, "figures", {f"figures/{name}": data for name, data in files.items()})
         pictures = {name: files[f"{name}.png"] for name in report.figures}
-        _write(folder / "report.html", to_html(manifest, report, rows, tables, pictures).encode())
+        write(folder / "report.html", to_html(manifest, report, rows, tables, pictures).encode())
     return "\n".join(to_markdown(*table) for table in tables.values())
 
 
@@ -79,30 +77,12 @@ def _write_tables(folder: Path, report: Report, rows: Sequence[Row], proviso: st
             title, printed, f"{folder.parent.name}:{name}", table.width
         ).encode()
         files[f"{name}.csv"] = table_csv(parts).encode()
-    _replace_all(folder, files, (".md", ".tex", ".csv"))
+    replace_all(folder.parent, "tables", {f"tables/{name}": data for name, data in files.items()})
     return tables
 
 
 def _write_scoreboard(results: Path) -> None:
     """Results with no cell of the FedGraM paper get none, and lose the one that they had."""
-    paths = [results / name for name in scoresheet.FILES]
-    if scores := scoreboard.scores(results):
-        for name, content in scoresheet.files(scores).items():
-            _write(results / name, content.encode())
-    elif all(path.is_file() for path in paths):
-        for path in paths:
-            path.unlink()
-
-
-def _replace_all(folder: Path, files: Mapping[str, bytes], suffixes: Sequence[str]) -> None:
-    """Leave these as the folder's only files of their kinds."""
-    for path in folder.glob("*"):
-        if path.suffix in suffixes and path.name not in files:
-            path.unlink()
-    for name, content in files.items():
-        _write(folder / name, content)
-
-
-def _write(path: Path, content: bytes) -> None:
-    with atomic(path) as file:
-        file.write(content)
+    scores = scoreboard.scores(results)
+    files = scoresheet.files(scores) if scores else {}
+    replace_all(results, "scoreboard", {name: text.encode() for name, text in files.items()})

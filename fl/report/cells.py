@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import mode
 from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from fl.cells.folder import CellFolder
 from fl.cells.remarks import remarks_of
 from fl.report import searched, stored
 from fl.report.metrics import BUILT_IN, LATER
 from fl.report.versions import Source, disputed, versions_of
-from fl.settings.schema import RUNTIME, Settings
+from fl.settings.baseline import BASELINE
+from fl.settings.schema import RUNTIME
 from fl.settings.server import PARAMETERS
 from fl.studies.states import FINISHED, cell_folder, cell_state
 
@@ -22,11 +22,6 @@ ROLES = ("attack", "watch", "defense")
 """The settings that hold a method."""
 GROUPS = ("server_optimizer", "dp")
 """The other settings that have parameters. Tables treat them like methods."""
-_DEFAULTS = {
-    key: to_jsonable_python(setting.default)
-    for key, setting in Settings.model_fields.items()
-    if not setting.is_required()
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +61,10 @@ class Row:
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Scalars only: methods by name, and their parameters under keys such as `defense.drop`.
 
-    A setting that did not exist when these were stored has its default.
+    A setting that did not exist when these were stored has its baseline.
     """
     flat = {}
-    newer = {key: value for key, value in _DEFAULTS.items() if key not in settings}
+    newer = {key: value for key, value in BASELINE["settings"].items() if key not in settings}
     for key, value in {**settings, **newer}.items():
         if key in (*ROLES, *GROUPS) and value:
             flat[key], parameters = _name_and_parameters(key, value)
@@ -158,12 +153,25 @@ def read_rows(results: Path, manifest: Mapping[str, Any], *, with_rounds: bool =
     """
     cells = manifest["cells"]
     rows = [_read(results, *pair, with_rounds) for pair in zip(_planned(cells), cells, strict=True)]
+    rows = _with_precisions(rows)
     sources = disputed(row.versions for row in rows)
     rows = [
         replace(row, versions={s: row.versions[s] for s in sources if s in row.versions})
         for row in rows
     ]
     return _by_search(manifest, rows)
+
+
+def _with_precisions(rows: list[Row]) -> list[Row]:
+    """Where a study of release 0.1.0 left it to the machine, a cell has the one that it used."""
+    used = {row.id: row.result["settings"]["precision"] for row in rows if row.result}
+    usual = mode(used.values()) if used else "fp32"
+
+    def resolved(row: Row) -> Row:
+        own = {"precision": used.get(row.id, usual)}
+        return replace(row, settings=row.settings | own, axes=row.axes | own)
+
+    return [resolved(row) if row.settings["precision"] == "auto" else row for row in rows]
 
 
 def _read(results: Path, planned: Row, cell: Mapping[str, Any], with_rounds: bool) -> Row:

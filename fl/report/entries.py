@@ -8,6 +8,7 @@ from statistics import fmean
 
 from scipy.special import stdtrit
 
+from fl.cells.divergence import AT_CHANCE
 from fl.report.cells import Row
 from fl.report.metrics import BUILT_IN, METRICS
 from fl.report.own_metrics import measure
@@ -41,6 +42,8 @@ class Entry:
     """Beside a learned trigger's success, its mean success on models that were never poisoned."""
     at_least: bool = False
     """Whether the mean is only a lower bound."""
+    lost: bool = False
+    """Whether it gets no rank: all seeds diverged, or some did and the metric does not show it."""
 
     @classmethod
     def of(cls, key: dict[str, str], metric: str, cells: Sequence[Row]) -> "Entry":
@@ -57,6 +60,8 @@ class Entry:
         measured = [row.result["metrics"] for row in cells if row.result and row.seed in values]
         controls = [metrics.get("unpoisoned_success") for metrics in measured]
         controlled = metric == "attack_success" and controls and None not in controls
+        diverged = [row.status == "diverged" for row in cells if row.result]
+        shows = metric in (*AT_CHANCE, "final_error")
         return cls(
             {**key, "metric": METRICS[metric].label},
             metric,
@@ -65,6 +70,7 @@ class Entry:
             remark=cells[0].chosen if metric in _NAME_THEIR_ATTACK else "",
             unpoisoned=fmean(controls) if controlled else None,
             at_least=any(metrics.get(f"{metric}_is_lower_bound") for metrics in measured),
+            lost=any(diverged) and (all(diverged) or not shows),
         )
 
     @property
@@ -141,11 +147,13 @@ def worst(entries: Sequence[Entry], key: dict[str, str], names: Sequence[str]) -
     cells = tuple(cells_of(entries))
     known = [pair for pair in zip(entries, names, strict=True) if pair[0].values]
     unmeasured = any(row.predates(entries[0].metric) for row in cells)
+    lost = any(entry.lost for entry in entries)
     if not known or unmeasured or mixed(cells):
-        return replace(entries[0], key=key, values={}, cells=cells)
+        return replace(entries[0], key=key, values={}, cells=cells, lost=lost)
     entry, name = min(known, key=lambda pair: pair[0].merit(pair[0].values))
     at_least = any(one.at_least for one in entries)
-    return replace(entry, key=key, cells=cells, remark=entry.remark or name, at_least=at_least)
+    remark = entry.remark or name
+    return replace(entry, key=key, cells=cells, remark=remark, at_least=at_least, lost=lost)
 
 
 def ranks(rivals: Sequence[Entry]) -> list[str]:
@@ -155,13 +163,14 @@ def ranks(rivals: Sequence[Entry]) -> list[str]:
     paired t-test tells them apart. Otherwise it ties if a one-sided test shows that it is close.
     """
     known = [entry for entry in rivals if entry.values]
-    shared = sorted(set.intersection(*(set(entry.values) for entry in known))) if known else []
+    standing = [entry for entry in known if not entry.lost]
+    shared = sorted(set.intersection(*(set(e.values) for e in standing))) if standing else []
     if len(known) < 2 or not shared or mixed(cells_of(known)):
         return ["" for _ in rivals]
-    leader = max(known, key=lambda entry: entry.merit(shared))
+    leader = max(standing, key=lambda entry: entry.merit(shared))
 
     def rank(entry: Entry) -> str:
-        if leader.at_least or entry.at_least:
+        if leader.at_least or entry.at_least or entry.lost:
             return ""
         if math.isclose(entry.merit(shared), leader.merit(shared), abs_tol=1e-12):
             return "best"

@@ -11,6 +11,8 @@ from fl.report.cells import Row
 from fl.report.entries import mixed
 
 _RATES = {"tpr": ("attackers_rejected", "attackers"), "fpr": ("benign_rejected", "benign")}
+_UNDEFINED = ["loss", "attack_success", "unpoisoned_success"]
+_ACCURACIES = ("accuracy", "error", "validation_accuracy")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Curve:
 
 
 def curve(cells: Sequence[Row], metric: str) -> Curve | None:
-    """In percent, but for the loss. A diverged seed keeps its last value to the end.
+    """In percent, but for the loss. A diverged seed's accuracy stays at chance to the end.
 
     None if no finished cell measured it, one lacks its file, or they are of mixed versions.
     """
@@ -61,7 +63,7 @@ def without_rounds(cells: Sequence[Row]) -> list[str]:
 
 
 def _carried(row: Row, metric: str) -> bool:
-    return row.status == "diverged" and metric not in _RATES
+    return row.status == "diverged" and metric in _ACCURACIES
 
 
 @lru_cache(maxsize=32)
@@ -79,6 +81,11 @@ def _by_round(row: Row, metric: str) -> pd.Series:
             return pd.Series(dtype=float)
         rejected, total = _column(frame, _RATES[metric][0]), _column(frame, _RATES[metric][1])
         return (100 * (rejected / total)).dropna()
+    if row.status == "diverged":  # Its last row has the measures of the model before.
+        frame, last = frame.astype({"loss": float}), frame.index[-1]
+        frame.loc[last, frame.columns.intersection(_UNDEFINED)] = np.nan
+        for name in ("accuracy", "validation_accuracy"):
+            frame.loc[last, name] = min(frame.loc[last, name], row.result["chance"])
     if metric == "loss":
         return _column(frame, "loss")[frame["accuracy"].notna()].fillna(np.inf)
     # For `lifespan`, success is measured in further rounds, but not in the same ones by each seed.

@@ -11,7 +11,7 @@ from fl.report.remarks import SIGN
 
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 """The widths of a column and of the text in a paper of two columns."""
-FIGURE_HEADER = r"% Written by fl report. Needs \usepackage{graphicx}"
+_FIGURE_HEADER = r"% Written by fl report. Needs \usepackage{graphicx}"
 _TALL_INCHES = 7
 _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LINE = {"column": 60, "page": 120}
@@ -124,7 +124,7 @@ def figure_float(
     kind = "figure" if inches[0] <= COLUMN_INCHES else "figure*"
     option = r"[height=0.75\textheight]" if inches[1] > _TALL_INCHES else ""
     lines = [
-        FIGURE_HEADER,
+        _FIGURE_HEADER,
         rf"\begin{{{kind}}}[tp]",
         r"\centering",
         rf"{_FITTED}{{\includegraphics{option}{{{file}}}}}",

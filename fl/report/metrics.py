@@ -8,8 +8,11 @@ from fl.settings import registry
 
 Result = Mapping[str, Any]
 
-DIVERGED = "A diverged seed counts with its last measured value."
-"""The one rule, for studies and audits alike. `Metric.read` follows it."""
+DIVERGED = (
+    "A diverged seed has lost: its final accuracy counts as chance at best, and it has no backdoor "
+    "success."
+)
+"""The one rule, for studies and audits alike. cells/divergence.py applies it."""
 
 
 @dataclass(frozen=True)

@@ -89,9 +89,8 @@ def _on_metrics(entries: Sequence[Entry]) -> list[str]:
         deltas = sorted({row.settings["dp.delta"] for row in cells if row.settings["dp"]})
         values = f" ({', '.join(map(text, deltas))})" if deltas else ""
         notes.append(
-            f"Epsilon is from dp-accounting's RDP accountant, at the cell's δ{values}. "
-            "It assumes Poisson "
-            "sampling at the rate per_round/clients, although the simulator samples a fixed number."
+            f"Epsilon: a bound at the cell's δ{values}, between data sets that differ in one "
+            "honest client's examples, from dp-accounting's RDP accountant."
         )
     if any(METRICS[name].unit in ("ms", "s", "MB") for name in shown):
         hardware = sorted({row.result["environment"]["hardware"] for row in cells if row.result})

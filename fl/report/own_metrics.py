@@ -14,9 +14,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from fl.cells.folder import CellFolder
 from fl.errors import InputError
 from fl.report import stored
-from fl.report.metrics import BUILT_IN, Metric, stored_as
+from fl.report.metrics import BUILT_IN, METRICS, Metric, stored_as
 from fl.settings import plugins, registry
+from fl.settings.imports import own_modules
+from fl.settings.reading import read_yaml
+from fl.studies.paths import Anchor
 from fl.studies.records import Record
+from fl.studies.study import plugins_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -77,6 +81,9 @@ def measure(name: str, folder: CellFolder, result: dict[str, Any]) -> None:
     """Add the metric to a result's own, unless the cell lacks a file that it reads."""
     if name in result["metrics"]:
         return
+    if result["status"] == "diverged":  # Its answers are those of the model before.
+        result["metrics"][name] = None
+        return
     entry = registry.lookup("metric", name)
     place = f"The metric '{name}' of plugin {entry.plugin}, on {folder.path.name}"
     try:
@@ -92,14 +99,37 @@ def measure(name: str, folder: CellFolder, result: dict[str, Any]) -> None:
 
 
 def load_metrics(results: Path, manifest: Mapping[str, Any]) -> bool:
-    """Run a recorded study's plugins if it shows a metric of theirs. Returns whether it does."""
-    if set(_named(manifest["report"])) <= BUILT_IN.keys():
+    """Load the metrics of plugins that a recorded study shows. Returns whether it shows any.
+
+    Results may come from anyone, so only a study's file outside them can name a plugin to run.
+    """
+    wanted = set(_named(manifest["report"])) - BUILT_IN.keys()
+    if not wanted:
         return False
-    paths = Record(results, manifest["name"], dict(manifest)).paths.values()
+    record = Record(results, manifest["name"], dict(manifest))
+
+    def is_outside(path: Path) -> bool:
+        return not path.resolve().is_relative_to(results.resolve())
+
+    paths = []
+    if record.file and is_outside(record.file):
+        anchor = Anchor(record.file.parent, record.paths, record.project)
+        paths = list(filter(is_outside, map(Path, plugins_of(read_yaml(record.file), anchor))))
     plugins.begin_call()
     with redirect_stdout(sys.stderr):
-        plugins.load_plugins(path for path in paths if path.suffix == ".py")
+        plugins.load_plugins(path for path in paths if _may_add_metrics(path))
+    if not paths and (absent := [name for name in wanted if name not in METRICS]):
+        raise InputError(
+            f"Study {manifest['name']} shows '{min(absent)}', which is no built-in metric. A "
+            f"plugin is run for it only if the study's file names it, and both lie outside "
+            f"{results}."
+        )
     return True
+
+
+def _may_add_metrics(plugin: Path) -> bool:
+    files = [plugin, *own_modules(plugin).values()] if plugin.is_file() else []
+    return not files or any(b"register_metric" in file.read_bytes() for file in files)
 
 
 def _named(declared: Any) -> Iterator[str]:

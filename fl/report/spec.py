@@ -85,7 +85,7 @@ class Table(Printed):
     rows: Annotated[Names, Field(min_length=1)] = ("defense",)
     columns: Names = ("attack",)
     split: Names = ()
-    metric: Annotated[Names, Field(min_length=1)] = ("final_accuracy", "best_accuracy")
+    metric: Annotated[Names, Field(min_length=1)] = ("final_accuracy",)
     compare: str = "defense"
     """The axis along which the best entry is bold."""
     worst: bool = False

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from fl.cells.divergence import as_lost
 from fl.cells.folder import CellFolder
 from fl.cells.lifespan import lifespan
 
@@ -32,12 +33,12 @@ def metrics_by_round(folder: CellFolder, result: Mapping[str, Any]) -> dict[str,
     rounds = read_file(folder.rounds, read)
     if len(rounds) != result["rounds_done"] or rounds.iloc[-1].isna().any():
         raise Unreadable(f"{folder.rounds.name} is damaged")
-    last = 1 if result["status"] == "diverged" else LATE_EVALUATIONS
-    return {
+    from_rounds = {
         **_lifespan(folder, result),
-        "late_accuracy": float(rounds["accuracy"].dropna().tail(last).mean()),
-        "validation_accuracy": float(rounds["validation_accuracy"].max()) if validated else None,
+        "late_accuracy": float(rounds["accuracy"].dropna().tail(LATE_EVALUATIONS).mean()),
+        "validation_accuracy": float(rounds["validation_accuracy"].iloc[-1]) if validated else None,
     }
+    return as_lost({**result, "metrics": from_rounds})["metrics"]
 
 
 def _lifespan(folder: CellFolder, result: Mapping[str, Any]) -> dict[str, Any]:

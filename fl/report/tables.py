@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from statistics import fmean
 
+from fl.cells.divergence import AT_CHANCE
 from fl.report import derived
 from fl.report.axes import ABSENT, Arrangement, grouped, text
 from fl.report.breaking import breaking_points
@@ -159,6 +160,7 @@ def _leaderboard(plain: Part, table: Table) -> list[Part]:
     if not entries:
         return []
     deciding = [e for e in entries if e.key["measure"] == table.order and e.values]
+    deciding = [e for e in deciding if not e.lost or e.metric in AT_CHANCE]
     rows = grouped(deciding, lambda entry: tuple(entry.key[axis] for axis in table.rows))
     merits = {key: fmean(e.merit(e.values) for e in group) for key, group in rows.items()}
     part = replace(plain, entries=derived.ranked(entries, table.compare), merits=merits)

@@ -1,10 +1,13 @@
 """What attacks and defenses have in common: a name, a version and typed parameters."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Self
 
 from fl.errors import InputError
+from fl.settings.baseline import BASELINE, differing
 from fl.settings.values import Strict, validated
 
 
@@ -16,6 +19,8 @@ class Context:
     """Updates that reach the method in a round."""
     attackers: int = 0
     """Attackers expected in a round. Only the papers' defaults may use it."""
+    most_attackers: int = 0
+    """What 99% of the rounds do not exceed. 0 under `protocol: authors`, whose constants stay."""
     preset: str = "fedgram"
     protocol: str = "standard"
     dataset: str | None = None
@@ -34,10 +39,7 @@ class Context:
 
 
 class Method(Strict):
-    """The fields are the parameters; the docstring gives the formula and the source.
-
-    A field's default is part of every cell id that leaves it alone, so it never changes.
-    """
+    """The fields are the parameters; the docstring gives the formula and the source."""
 
     role: ClassVar[str]
     name: ClassVar[str]
@@ -79,8 +81,31 @@ class Method(Strict):
         return ()
 
     def describe(self, *, defaults: bool = True) -> dict[str, Any]:
-        """The name and parameters as JSON. Without `defaults`, only those that differ."""
-        return {"name": self.name, **self.model_dump(mode="json", exclude_defaults=not defaults)}
+        """The name and parameters as JSON. Without `defaults`, only those that an id holds."""
+        values = self.model_dump(mode="json")
+        if not defaults:
+            # A plugin's own defaults are in its code, whose change makes its cells stale.
+            changed = self.model_dump(mode="json", exclude_defaults=True)
+            own, baseline = _own_fields(type(self))
+            ours = {key: value for key, value in values.items() if key not in own}
+            values = differing(ours, baseline) | {k: v for k, v in changed.items() if k in own}
+        return {"name": self.name, **values}
+
+
+@cache
+def _own_fields(method: type[Method]) -> tuple[set[str], dict[str, Any]]:
+    """The parameters that a plugin declares itself, and the baseline of the others."""
+    own: set[str] = set()
+    for part in method.__mro__:
+        if not part.__module__.startswith("fl."):
+            own.update(inspect.get_annotations(part))
+        elif (key := _baseline_key(part)) in BASELINE:
+            return own, BASELINE[key]
+    return own, {}
+
+
+def _baseline_key(method: Any) -> str:
+    return f"{method.role}:{method.name}" if "name" in vars(method) else method.__name__
 
 
 def with_parts(methods: Iterable[Method]) -> Iterator[Method]:

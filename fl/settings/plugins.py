@@ -4,16 +4,19 @@ import ast
 import hashlib
 import inspect
 import sys
+import time
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from fl.errors import InputError
+from fl.settings.imports import own_modules
 
 ENTRY_POINTS = "fl.plugins"
 _EMPTY = ("None", "[]")
@@ -24,10 +27,27 @@ _earlier: set[Path] = set()
 """Those that only an earlier `fl.run` or `fl.sweep` named. They give up their names on demand."""
 _code_digests: dict[str, str] = {}
 """The digest of a file's code, by the digest of its text."""
+_imported: dict[Path, dict[Path, int | None]] = {}
+"""For each of the `_loaded` files, the `_stamp` of each of the user's modules that it imports."""
+_STARTED = time.time_ns()
+_refusing = False
+call = 0
+"""Counts the calls that plan or train. Between two, a file that a plugin reads may have changed."""
 
 
 class PluginError(InputError):
     """A file in `plugins` is absent or does not run."""
+
+
+class Refused(Exception):
+    """A study cannot be planned again by one who only reads its results. This is no bad input."""
+
+
+class Module(NamedTuple):
+    name: str
+    file: Path
+    digest: str
+    """Of its code."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +58,8 @@ class Origin:
     """Of the text, so that any edit is loaded."""
     definition: str
     """The name of the class or function."""
+    modules: tuple[Module, ...] = ()
+    """The user's own that the file imports, as they were when it ran."""
 
     @property
     def name(self) -> str:
@@ -55,7 +77,8 @@ def origin_of(value: Any, module: dict[str, Any]) -> Origin:
     definition = getattr(value, "__qualname__", type(value).__name__)
     file = Path(module.get("__file__", "")).resolve()
     if file.is_file():
-        return Origin(file, _note_code(file.read_bytes()), definition)
+        modules = (Module(name, at, code_digest(at)) for name, at in own_modules(file).items())
+        return Origin(file, _note_code(file.read_bytes()), definition, tuple(modules))
     return Origin(None, _digest("\n".join(_behaviour(value)).encode()), definition)
 
 
@@ -81,6 +104,13 @@ def is_named(origin: Origin) -> bool:
 def begin_call() -> None:
     """Let the plugins that are named from now on take the names of those loaded so far."""
     _earlier.update(_loaded)
+    read_afresh()
+
+
+def read_afresh() -> None:
+    """Forget what plugins' data sets and models were, since only running them tells."""
+    global call
+    call += 1
 
 
 def give_way(origin: Origin) -> bool:
@@ -103,14 +133,27 @@ def unloaded() -> Iterator[None]:
         _loaded.update(before)
 
 
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Inside, naming a plugin raises `Refused`."""
+    global _refusing
+    _refusing = True
+    try:
+        yield
+    finally:
+        _refusing = False
+
+
 def is_current(origin: Origin) -> bool:
     """False once the file has been edited and loaded again, or has failed to load."""
     return origin.file not in _loaded or _loaded[origin.file] == (origin.digest, True)
 
 
 def load_plugins(paths: Iterable[str | Path]) -> None:
-    """Run each file, unless it has run with its present content."""
+    """Run each file, unless it has run with its present content and that of its own modules."""
     for given in paths:
+        if _refusing:
+            raise Refused("Only running it can tell what its file asks for now: it has plugins.")
         path = Path(given).resolve()
         try:
             source = path.read_bytes()
@@ -118,8 +161,10 @@ def load_plugins(paths: Iterable[str | Path]) -> None:
             raise PluginError(f"Cannot read the plugin {given}: {error.strerror}.") from None
         digest = _digest(source)
         _earlier.discard(path)
-        if _loaded.get(path) == (digest, True):
+        edited = any(_stamp(file) != was for file, was in _imported.get(path, {}).items())
+        if _loaded.get(path) == (digest, True) and not edited:
             continue
+        _forget_edited(own_modules(path), _imported.get(path, {}))
         # Not through import: its bytecode cache misses an edit within one second of the last.
         module = ModuleType(f"fl_plugin_{_digest(bytes(path))}")
         module.__file__ = str(path)
@@ -132,6 +177,26 @@ def load_plugins(paths: Iterable[str | Path]) -> None:
             if isinstance(error, KeyboardInterrupt):
                 raise
             raise PluginError(f"Plugin {given}: {described(error, path.name)}") from error
+        finally:
+            _imported[path] = {file: _stamp(file) for file in own_modules(path).values()}
+
+
+def _stamp(file: Path) -> int | None:
+    return file.stat().st_ctime_ns if file.exists() else None
+
+
+def _forget_edited(modules: dict[str, Path], seen: dict[Path, int | None]) -> None:
+    """If one of a plugin's modules may be newer than Python's copy, all are imported afresh."""
+    stamps = {file: _stamp(file) or 0 for file in modules.values()}
+    edited = any(now != seen[f] if f in seen else now > _STARTED for f, now in stamps.items())
+    for name, file in modules.items():
+        if edited:
+            sys.modules.pop(name, None)
+        # The bytecode cache knows a file by its size and the second of its last change.
+        cached = Path(cache_from_source(str(file)))
+        with suppress(OSError):
+            if cached.stat().st_mtime_ns <= stamps[file]:
+                cached.unlink()
 
 
 @cache

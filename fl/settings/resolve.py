@@ -13,7 +13,7 @@ from fl.settings.plugins import load_plugins
 from fl.settings.presets import preset_defaults
 from fl.settings.schema import LORA, Settings
 from fl.settings.server import Privacy, ServerOptimizer
-from fl.settings.values import Strict, respelled, validated
+from fl.settings.values import Strict, respelled, spelling, validated
 
 _METHODS = {"attack": "attack", "watch": "attack", "defense": "defense"}
 _DEFAULT_METHODS = {"attack": "none", "defense": "fedavg"}
@@ -58,6 +58,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     context = Context(
         n=plain.per_round,
         attackers=plain.round_attackers,
+        most_attackers=0 if plain.protocol == "authors" else plain.most_attackers,
         preset=plain.preset,
         protocol=plain.protocol,
         dataset=plain.dataset,
@@ -73,6 +74,12 @@ def resolve(given: Mapping[str, Any]) -> Settings:
         for key, spec in specs.items()
         if key != "watch" or spec is not None
     }
+    attackers = plain.round_attackers if plain.attackers == "count" else plain.population_attackers
+    if methods["attack"].name != "none" and "malicious" not in given and not attackers:
+        raise InputError(
+            f"Nobody would attack: with so few clients, the default malicious={plain.malicious} "
+            "rounds to no attacker. Raise malicious."
+        )
     if plain.preset == "xmam" and methods["attack"].name == "none" and "watch" not in given:
         methods["watch"] = registry.build("attack", "trigger", context)
     return plain.model_copy(update=methods)
@@ -124,6 +131,8 @@ def _group(key: str, spec: Any) -> Mapping[str, Any]:
 def _canonical(given: dict[str, Any]) -> dict[str, Any]:
     """Names in their one spelling."""
     values = respelled(Settings, given)
+    if spelling(str(values.get("precision"))) == "auto":  # As release 0.1.0 stored "not given".
+        del values["precision"]
     if isinstance(values.get("device"), str):
         values["device"] = values["device"].strip().lower()
     if isinstance(values.get("dataset"), Path) and "/" not in str(values["dataset"]):
@@ -135,7 +144,7 @@ def _canonical(given: dict[str, Any]) -> dict[str, Any]:
     for key in ("label_column", "client_column", "text_column"):
         if type(values.get(key)) is int:
             values[key] = str(values[key])
-    for key in ("ignore_columns", "lora_targets"):
+    for key in ("ignore_columns", "accept_columns", "lora_targets"):
         if isinstance(named := values.get(key), str | int | list | tuple):
             listed = named if isinstance(named, list | tuple) else [named]
             values[key] = sorted(set(map(str, listed)))

@@ -1,5 +1,7 @@
 """Every setting of a cell. The defaults here are FedGraM's; presets.py has the others."""
 
+import math
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,7 +25,7 @@ MAX_BATCH = 2**16
 
 RUNTIME = frozenset(
     {"data_dir", "plugins", "device", "engine", "threads", "chunk", "graph", "kernels"}
-    | {"checkpoint_seconds", "client_memory_gb"}
+    | {"checkpoint_seconds", "client_memory_gb", "accept_columns"}
 )
 """Where and how a cell runs. None of these is part of its id."""
 PRESETS = frozenset({"preset", "protocol"})
@@ -32,7 +34,7 @@ LORA = ("lora_rank", "lora_alpha", "lora_targets", "lora_frozen_a")
 
 
 class Settings(Strict):
-    """A default is part of every cell id that leaves it alone, so it never changes."""
+    """A new setting that decides numbers also needs its line in baseline.json."""
 
     preset: Literal["fedgram", "xmam"] = "fedgram"
     """The paper whose defaults fill the settings that you leave out."""
@@ -53,6 +55,8 @@ class Settings(Strict):
     """A longer text loses its end. The model's special tokens count."""
     ignore_columns: tuple[str, ...] = ()
     """CSV columns that are no features, such as an id."""
+    accept_columns: tuple[str, ...] = ()
+    """CSV columns to take as they are read, though they look like an id or misread numbers."""
     test_share: Annotated[Share, Field(gt=0, lt=1)] = 0.2
     """The share held out for testing when the data has no test split."""
     image_size: PositiveInt = 32
@@ -94,7 +98,8 @@ class Settings(Strict):
     """`own` deals attackers a part like any client. `pooled` deals all examples to the honest
     clients, and gives each attacker a random sample of them, of the mean size."""
     knowledge: Literal["benign", "own"] = "benign"
-    """Whether attackers see the round's benign updates, or only their own."""
+    """Whether attackers see the round's benign updates, or only what all of them, sampled or not,
+    would send if they were honest."""
     attack_start: PositiveInt = 1
     """The first attacked round. Outside the attacked rounds every client is honest."""
     attack_stop: PositiveInt | None = None
@@ -166,8 +171,9 @@ class Settings(Strict):
     """Extra measurements for single figures, taken in evaluated rounds."""
     seed: NonNegativeInt = 0
     """The root of every random stream."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """The arithmetic of local training. Attacks and defenses never use less than float32."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """The arithmetic of local training and evaluation. Attacks and defenses never use less than
+    float32."""
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `cuda` or `cuda:N`; `auto` takes a GPU if there is one."""
@@ -251,6 +257,13 @@ class Settings(Strict):
         return round_share(self.malicious, self.per_round)
 
     @property
+    def most_attackers(self) -> int:
+        """The number of attackers that 99% of the rounds do not exceed."""
+        if self.attackers == "count":
+            return self.round_attackers
+        return _hypergeometric_quantile(self.clients, self.population_attackers, self.per_round)
+
+    @property
     def methods(self) -> list[Method]:
         return [method for method in (self.attack, self.watch, self.defense) if method]
 
@@ -262,3 +275,18 @@ class Settings(Strict):
             value = getattr(self, key)
             values[key] = value.describe() if isinstance(value, Method | Settings) else value
         return values
+
+
+@cache
+def _hypergeometric_quantile(clients: int, attackers: int, sampled: int) -> int:
+    """Not SciPy's, whose import would double the time that planning takes."""
+
+    def ways(n: int, k: int) -> float:
+        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+    honest, total = clients - attackers, 0.0
+    for m in range(max(0, sampled - honest), min(attackers, sampled) + 1):
+        total += math.exp(ways(attackers, m) + ways(honest, sampled - m) - ways(clients, sampled))
+        if total >= 0.99 - 1e-9:
+            break
+    return m

@@ -44,6 +44,6 @@ class Privacy(Strict):
     clip: PositiveFloat
     """The norm to which each update is clipped before the defense."""
     noise: Annotated[float, Field(ge=0, le=1e6)]
-    """The noise multiplier: the mean of r updates gets the deviation `noise · clip / r`."""
+    """The noise multiplier: the aggregate gets the deviation `noise · clip / per_round`."""
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
     """The δ at which `epsilon` is given."""

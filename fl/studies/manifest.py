@@ -4,7 +4,6 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from fl.cells.store import Store
 from fl.errors import InputError
 from fl.files import atomic
 from fl.settings import hub, registry
-from fl.settings.plugins import PluginError
+from fl.settings.plugins import Refused, refusing
 from fl.settings.reading import read_yaml
 from fl.studies.origins import origin_of, refresh_digests, settle_absent, write_hints
 from fl.studies.paths import Anchor, with_paths
@@ -161,15 +160,13 @@ def current_manifest(results: Path, name: str) -> dict[str, Any]:
         manifest["description"] = description_of(content, manifest["overrides"])
         paths = {key: location(path, record.project) for key, path in anchor.found.items()}
         found = {paths[key]: path for key, path in anchor.found.items()}
-        if record.origin and record.origin["definition"] != definition_of(content):
-            return _planned_again(record, record.file)
-        if record.origin.get("paths") != paths or _runs_a_loader(manifest):
+        edited = record.origin and record.origin["definition"] != definition_of(content)
+        if edited or record.origin.get("paths") != paths:
             try:
                 return _planned_again(record, record.file)
-            except InputError as error:
-                if not isinstance(error, PluginError | Unlocated) and not _runs_a_loader(manifest):
-                    raise
+            except (Refused, Unlocated) as error:
                 _warn(f"{name} is shown with the cells of its last run. {error}")
+                manifest["outdated"] = bool(edited)
     elif file := record.origin.get("file", manifest.get("source")):
         _warn(f"{name} is shown as it last ran, since its file {Path(file).name} was not found.")
     refresh_digests(record, found)
@@ -179,18 +176,12 @@ def current_manifest(results: Path, name: str) -> dict[str, Any]:
 
 def _planned_again(record: Record, file: Path) -> dict[str, Any]:
     anchor = Anchor(file.parent, record.paths, record.project)
-    with registry.apart(), redirect_stdout(sys.stderr):  # A plugin may print.
+    with registry.apart(), refusing():
         study = study_of(file, record.name, record.overrides, record, anchor)
-        return placed(study, Store(record.results), record)[1]
-
-
-def _runs_a_loader(manifest: Mapping[str, Any]) -> bool:
-    """Whether a plugin makes some data set, whose files only that plugin knows."""
-    return any(
-        key.startswith("dataset:") and "+" in version
-        for entry in entries_of(manifest)
-        for key, version in entry["fingerprint"]["methods"].items()
-    )
+        manifest = placed(study, store := Store(record.results), record)[1]
+    if store.in_bf16:
+        raise Refused("They ran in bf16. To go on with them, add `precision: bf16` to its settings.")
+    return manifest
 
 
 def _warn(text: str) -> None:

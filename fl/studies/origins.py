@@ -15,17 +15,18 @@ from fl import data
 from fl.cells.fingerprints import DISPUTED, Fingerprint, lineage
 from fl.cells.identity import reading_of, weights_digest
 from fl.cells.locations import absolute, is_outside, location, project_of
+from fl.data.opened import READ_BY
 from fl.errors import InputError
 from fl.files import write_json
 from fl.models.pretrained import files as pretrained
 from fl.settings import hub
-from fl.settings.plugins import code_digest
+from fl.settings.plugins import by_code, code_digest
 from fl.settings.schema import Settings
 from fl.studies.records import Record, entries_of, hints_path
 from fl.studies.states import cell_folder
 from fl.studies.study import Study, located, with_parents
 
-_UNREADABLE = "unreadable"
+_UNREADABLE, _CHANGED = "unreadable", "changed"
 
 
 def origin_of(study: Study, project: Path) -> dict[str, Any]:
@@ -44,7 +45,9 @@ def origin_of(study: Study, project: Path) -> dict[str, Any]:
 
 def write_hints(results: Path, study: Study, manifest: Mapping[str, Any]) -> None:
     project = project_of(results)
-    files = {file for cell in with_parents(study.cells).values() for file in cell.files.values()}
+    cells = with_parents(study.cells).values()
+    files = {file for cell in cells for file in cell.files.values()}
+    files |= {module.file for cell in cells for module in cell.modules.values()}
     files |= {path for _, path in _downloads(study)}
     files |= {*study.paths.values(), *([study.path] if study.path else [])}
     paths = {location(file, project): absolute(file) for file in files}
@@ -55,12 +58,19 @@ def write_hints(results: Path, study: Study, manifest: Mapping[str, Any]) -> Non
         if place in paths and key != "init_from" and digests[key] not in (None, DISPUTED)
     }
     outside = {place: str(path) for place, path in paths.items() if is_outside(place)}
-    write_json(hints_path(results, study.name), {"outside": outside, "stamps": stamps})
+    loaded = {
+        name: {str(file): stamp(file) for file in READ_BY[name] if file.is_file()}
+        for name in READ_BY.keys() & {cell.settings.dataset for cell in cells}
+    }
+    hints = {"outside": outside, "stamps": stamps, "loaded": loaded}
+    write_json(hints_path(results, study.name), hints)
 
 
 def refresh_digests(record: Record, found: Mapping[str, Path]) -> None:
     """Give the record's cells the digests of their files. Some were `found` by location."""
     manifest, listed = record.manifest, record.listed
+    if not record.origin:  # Release 0.1.0 knew files by name, and plugins by digest alone.
+        listed = {Path(place).name: place for place in found} | listed
     versions = (key for _, _, part, _ in _parts(manifest) for key in part["methods"])
     models = {key.removeprefix("model:") for key in versions if key.startswith("model:")}
     models = set(filter(hub.is_prefixed, models))
@@ -90,12 +100,20 @@ def refresh_digests(record: Record, found: Mapping[str, Path]) -> None:
             return _UNREADABLE
 
     @cache
+    def loader_reads_others(name: str) -> bool:
+        stamps = record.hints.get("loaded", {}).get(name, {})
+        return any(_stamp(Path(file)) not in (None, was) for file, was in stamps.items())
+
+    @cache
     def plugin_digest(place: str) -> str | None:
         return code_digest(path_at(place)) if path_at(place).is_file() else None
 
     for digests, key, place, reading in _data_uses(manifest, listed):
         if place and (digest := data_digest(place, reading, key)):
             digests[key] = digest
+        elif loader_reads_others(key):
+            digests[key] = _CHANGED
+    plugins = {plugin_digest(place) for place in found if place.endswith(".py")} - {None}
     for entry in entries_of(manifest):
         for part in lineage(entry["fingerprint"]):
             for key, version in part["methods"].items():
@@ -103,6 +121,11 @@ def refresh_digests(record: Record, found: Mapping[str, Path]) -> None:
                 place = part.get("files", {}).get(key) or listed.get(old)
                 if place and (digest := plugin_digest(place)):
                     part["methods"][key] = f"{number}+{digest}"
+                elif old and not record.origin and plugins:
+                    unchanged = by_code(version).partition("+")[2] in plugins
+                    part["methods"][key] = version if unchanged else f"{number}+{_CHANGED}"
+            for key in part.get("inputs", {}).keys() & part.get("files", {}).keys():
+                part["inputs"][key] = plugin_digest(part["files"][key]) or part["inputs"][key]
 
 
 def settle_absent(results: Path, manifest: Mapping[str, Any]) -> None:

@@ -15,7 +15,7 @@ from fl.cells.locations import location
 from fl.cells.store import Store
 from fl.errors import InputError, unknown
 from fl.settings import hub
-from fl.settings.plugins import load_plugins
+from fl.settings.plugins import load_plugins, read_afresh
 from fl.settings.reading import plain, read_yaml
 from fl.settings.resolve import is_path
 from fl.settings.schema import RUNTIME, Settings
@@ -59,6 +59,7 @@ def read_study(
 
     Where its files are absent, what `results` holds of them stands in.
     """
+    read_afresh()
     path, overrides = Path(path), plain(overrides or {})
     name = _name(path.stem, _deciding(overrides))
     record = Record(results, name) if results else None
@@ -77,7 +78,7 @@ def study_of(
     with about(f"Study {path}"):
         check_name(path.stem)
         check_keys(content)
-        load_plugins(_plugins(content, anchor))
+        load_plugins(plugins_of(content, anchor))
         cells, grids = expand(grids_of(content, anchor), overrides, cell_maker(record))
         report = report_of(content, path.parent)
     deciding = _deciding(overrides)
@@ -245,7 +246,7 @@ def _check_same_runtime(one: Cell, other: Cell) -> None:
             )
 
 
-def _plugins(content: Mapping[str, Any], anchor: Anchor) -> list[Any]:
+def plugins_of(content: Mapping[str, Any], anchor: Anchor) -> list[Any]:
     named = _as_list(content.get("plugins"))
     named = named + _as_list(_mapping(content, "settings").get("plugins"))
     if not all(isinstance(path, str) for path in named):
@@ -260,7 +261,7 @@ def grids_of(content: Mapping[str, Any], anchor: Anchor) -> dict[str, Grid]:
         raise InputError("It has no 'settings', 'grid' or 'grids'.")
     common = with_paths(_mapping(content, "settings"), anchor)
     common.pop("plugins", None)
-    if plugins := _plugins(content, anchor):
+    if plugins := plugins_of(content, anchor):
         common["plugins"] = plugins
     parts = _mapping(content, "grids") or {"main": {"grid": content.get("grid")}}
     grids = {}

@@ -10,9 +10,10 @@ from fl.settings import registry
 from fl.settings.resolve import resolve
 
 
-def test_an_id_hashes_only_what_differs_from_the_defaults():
+def test_an_id_hashes_only_what_differs_from_the_baseline():
     """Stored results are found by this recipe, so it never changes."""
-    text = b'{"attack": {"name": "lie"}, "defense": {"drop": 0.2, "name": "fedgram"}, "seed": 3}'
+    start = b'{"attack": {"name": "lie"}, "defense": {"drop": 0.2, "name": "fedgram"}, '
+    text = start + b'"precision": "fp32", "seed": 3}'
     cell = Cell.of({"attack": "lie", "defense": "fedgram", "defense.drop": 0.2, "seed": 3})
     assert cell.id == f"digits-lie-fedgram-s3-{hashlib.sha256(text).hexdigest()[:12]}"
 
@@ -32,7 +33,7 @@ def test_equal_cells_share_an_id(change):
 
 
 def test_every_deciding_setting_changes_the_id():
-    changes = [{}, {"seed": 1}, {"lr": 0.2}, {"precision": "fp32"}, {"preset": "xmam"}]
+    changes = [{}, {"seed": 1}, {"lr": 0.2}, {"precision": "bf16"}, {"preset": "xmam"}]
     changes += [{"beta": "iid"}, {"init_from": {"rounds": 3}}, {"init_from": {"rounds": 4}}]
     assert len({Cell.of(change).id for change in changes}) == len(changes)
 

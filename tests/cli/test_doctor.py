@@ -103,10 +103,16 @@ def test_smoke_takes_the_papers_path(machine, smoke):
     assert choice.graph and choice.fused and choice.screening and not choice.remarks
 
 
+def test_a_card_without_bf16_is_told_the_line_to_add(machine, smoke):
+    machine("T4", 75, 580)
+    with pytest.raises(InputError, match="T4 has no bf16. Put `precision: fp32` in"):
+        hardware.choose(*smoke, CUDA)
+
+
 def test_the_chunk_follows_the_free_memory_in_steps(machine, smoke):
     chunks = []
     for gib in (80, 12, 10, 8, 5, 0):
-        machine("card", 70, 580, gib)
+        machine("card", 80, 580, gib)
         chunks.append(hardware.choose(*smoke, CUDA).chunk)
     full = chunks[0]
     assert full > 8 and chunks == [full, full, full // 2, full // 2, full // 4, 1]

@@ -88,8 +88,6 @@ def test_a_few_numbers_and_words_are_categories(read):
 @pytest.mark.parametrize(
     ("values", "width", "remark"),
     [
-        (np.arange(ROWS), 2, "looks like an id or a row number: 'extra'.*ignore_columns"),
-        (np.arange(ROWS) * 97 + 5, 2, "looks like an id"),
         (np.random.default_rng(0).permutation(ROWS), 2, "looks like an id"),
         ([f"P{n}" for n in range(ROWS)], 1, "Left out, as text that differs in most rows"),
         ([f'She said "no",\nthen {n}.' for n in range(ROWS)], 1, "Left out, as text"),
@@ -98,8 +96,6 @@ def test_a_few_numbers_and_words_are_categories(read):
         (Y * 2 + np.arange(ROWS) % 2, 2, "enough to give the label"),
         (Y + noise(3) / 100, 2, "enough to give the label"),
         ([f"t{n % 110}" for n in range(ROWS)], 101, "Only the 99 commonest categories of 'extra'"),
-        ([f"{n % 20} kg" for n in range(ROWS)], 21, "values like '0 kg' look like numbers"),
-        ([f"${n % 20}.50" for n in range(ROWS)], 21, "look like numbers"),
         (drawn(["Male", "male", "f"]), 4, "are different categories"),
         (["l", *drawn([0, 1])[1:]], 4, "Line 2, column 'extra': text among numbers"),
     ],
@@ -112,6 +108,36 @@ def test_a_doubtful_column_gets_a_remark_until_it_is_ignored(read, values, width
     assert (ignored.digest, ignored.remarks) == (read().digest, ())
 
 
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        (np.arange(ROWS), "looks like an id or a row number, and the label follows"),
+        (np.arange(ROWS) * 97 + 5, "looks like an id"),
+        (1.7e9 + np.arange(ROWS) * 2.5, "looks like an id"),
+        ([f"{n % 20} kg" for n in range(ROWS)], "values like '0 kg'"),
+        ([f"${n}.50" for n in range(ROWS)], r"values like '\$0.50'"),
+        ([f"EUR {n}" for n in range(ROWS)], "values like 'EUR 0'"),
+        ([f"{n / 4}%" for n in range(ROWS)], "values like '0.0%'"),
+        ([f"{'$' * (n % 3 == 0)}{n * 7 % 301}.5" for n in range(ROWS)], "would not be read as"),
+        (pd.date_range("2020-01-01", periods=ROWS), "values like '2020-01-01'"),
+    ],
+)
+def test_a_column_that_would_mislead_is_refused_until_ignored_or_accepted(read, values, words):
+    with pytest.raises(InputError, match=f"'extra'.*{words}.*ignore_columns.*accept_columns"):
+        read({"extra": values})
+    assert read({"extra": values}, ignore_columns="extra").digest == read().digest
+    assert read({"extra": values}, accept_columns="Extra").classes == 2
+
+
+@pytest.mark.parametrize("label", ["Total", "grand total:", "Σ"])
+def test_a_row_of_totals_is_refused_with_its_line(read, load, label, tmp_path):
+    read()
+    with (tmp_path / "t.csv").open("a") as file:
+        file.write(f"{noise().sum()},{label}\n")
+    with pytest.raises(InputError, match=f"Line {ROWS + 2}, column 'label': .* row of totals"):
+        load(tmp_path / "t.csv")
+
+
 def test_an_id_that_repeats_is_known_by_its_name(read):
     visits = drawn(range(80))
     assert "'patientID' and 'user_id'" in read({"patientID": visits, "user_id": visits}).remarks[0]
@@ -119,16 +145,17 @@ def test_an_id_that_repeats_is_known_by_its_name(read):
 
 
 def test_ignored_columns_key_the_cached_digest(read, tmp_path):
-    read({"id": np.arange(ROWS)})
+    read({"id": noise(2)})
     path = str(tmp_path / "t.csv")
     cells = [Cell.of({"dataset": path, "ignore_columns": names}) for names in ([], ["id"])]
     assert len({data.digest(path, cell.settings) for cell in cells}) == 2
 
 
-def test_copied_rows_get_a_remark(read):
-    twice = {"noise": noise()[:150].repeat(2), "more": noise(2)[:150].repeat(2)}
-    copies = np.count_nonzero(TEST[::2] != TEST[1::2])
-    assert f"{copies} of the 60 test examples are also in the training" in read(twice).remarks[0]
+def test_copied_rows_stay_on_one_side_of_the_split(read):
+    dataset = read({"noise": noise()[:150].repeat(2), "more": noise(2)[:150].repeat(2)})
+    train, test = ({row.tobytes() for row in part.x} for part in (dataset.train, dataset.test))
+    assert train.isdisjoint(test) and len(train | test) == 150 and 20 < len(test) < 40
+    assert dataset.remarks == ()
 
 
 def test_rows_that_repeat_by_chance_get_none(read):

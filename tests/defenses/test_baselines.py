@@ -19,15 +19,15 @@ def test_foolsgold_worked_example():
     # Clients 0 and 1 are sybils. Client 2 has the cosine 0.6 with them, which the pardon lowers to
     # 0.36, and client 3 resembles nobody. So a is 0, 0, 0.64, 1 before the logit.
     rows = np.array([[1.0, 0, 0], [2, 0, 0], [3, 4, 0], [0, 0, 8]])
-    out = fl.aggregate("foolsgold", rows, features="all")
+    out = fl.aggregate("foolsgold", rows, features="all", state={})
     assert out.scores == pytest.approx([1, 1, 0.36, 0])
     assert out.kept.tolist() == [False, False, True, True]
     assert out.update == pytest.approx((rows[2] + rows[3]) / 4)  # ln(0.64/0.36) + 0.5 exceeds 1.
 
     rows[2] = [4, 3, 0]  # Now a is 1 − 0.8², whose logit is below −0.5.
-    assert not fl.aggregate("foolsgold", rows, features="all").kept[2]
+    assert not fl.aggregate("foolsgold", rows, features="all", state={}).kept[2]
     rows[2] = [1, 1, 0]  # And now 0.5, whose logit is 0.
-    out = fl.aggregate("foolsgold", rows, features="all")
+    out = fl.aggregate("foolsgold", rows, features="all", state={})
     assert out.update == pytest.approx((0.5 * rows[2] + rows[3]) / 4)
 
 

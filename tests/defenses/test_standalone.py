@@ -28,7 +28,7 @@ def test_every_defense_runs_and_leaves_the_model_alone(bench, spec):
         with pytest.raises(fl.InputError, match="a simulation"):
             fl.aggregate(spec, bench.rows(7), **given)
         return
-    out = fl.aggregate(cheap(spec), bench.rows(7).requires_grad_(), **given)
+    out = fl.aggregate(cheap(spec), bench.rows(7).requires_grad_(), state={}, **given)
     assert not out.update.requires_grad
     assert model.training
     assert all(parameter.grad is None for parameter in model.parameters())

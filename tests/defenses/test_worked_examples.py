@@ -58,7 +58,8 @@ def linear(inputs, classes, bias):
     ],
 )
 def test_scalar_updates(name, parameters, values, expected):
-    assert fl.aggregate(name, column(*values), **parameters).update == approx([expected], abs=1e-4)
+    update = fl.aggregate(name, column(*values), state={}, **parameters).update
+    assert update == approx([expected], abs=1e-4)
 
 
 def test_scores_and_verdicts():
@@ -220,7 +221,7 @@ def test_fedrola_discounts_lookalikes_and_remembers_them():
 
 def test_fedrola_lasi_compares_with_the_mean():
     rows, model = np.diag([9.0, 1, 1]), nn.Linear(3, 1, bias=False)
-    out = fl.aggregate("fedrola", rows, model=model, similarity="lasi")
+    out = fl.aggregate("fedrola", rows, model=model, similarity="lasi", state={})
     assert out.scores.tolist() == [1, 0, 0]
 
 

@@ -141,8 +141,6 @@ def test_buffers_that_learn_survive_a_resume(cell, tmp_path, stop, assert_ends_a
     [
         ("softmax", {}, "ends in a Softmax"),
         ("sigmoid", {}, "ends in a Sigmoid"),
-        ("moody", {}, "random numbers outside torch"),
-        ("late", {}, "'largest' changed in training"),
         ("frozen_body", {"defense": "fedgram"}, "all clients tie"),
     ],
 )
@@ -151,11 +149,17 @@ def test_remarks_on_models(cell, name, more, remark, capsys):
     assert remark in line and line in capsys.readouterr().err
 
 
+def test_a_buffer_that_would_be_lost_stops_the_cell(cell):
+    with pytest.raises(fl.InputError, match="'largest' changed in training"):
+        fl.run(**cell("late"))
+
+
 @pytest.mark.parametrize(
     ("name", "more", "cure"),
     [
         ("functional", {"defense": "fedgram"}, "Let an nn.Linear"),
         ("functional", {"attack": "uniformity"}, "Let an nn.Linear"),
+        ("moody", {}, "generator of its own"),
         ("twins", {}, "under the key 'logits'"),
         ("double", {}, r"model.float\(\)"),
         ("frozen", {}, "Unfreeze"),
@@ -180,7 +184,7 @@ def test_a_model_with_no_embedding_trains_where_none_is_needed(cell):
 
 def test_aggregate_works_in_inference_mode():
     model = nn.Sequential(nn.utils.spectral_norm(nn.Linear(4, 5)), nn.Tanh(), nn.Linear(5, 3))
-    given = {"model": model, "auxiliary": (torch.randn(3, 4), torch.arange(3))}
+    given = {"model": model, "auxiliary": (torch.randn(3, 4), torch.arange(3)), "seed": 0}
     rows = torch.randn(6, 43) / 10
     for defense in ("fedgram", "fltrust"):
         with torch.inference_mode():

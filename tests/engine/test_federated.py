@@ -153,7 +153,7 @@ def test_a_client_of_size_k_counts_as_k_clients(name):
         torch.tensor([1, 3, 2, 2, 3]),
     )
     equal = "fedavg" if name == "buckets+fedavg" else name
-    want = fl.aggregate(equal, rows.repeat_interleave(sizes, 0)).update
+    want = fl.aggregate(equal, rows.repeat_interleave(sizes, 0), state={}).update
     torch.testing.assert_close(by_size(name, rows, sizes), want, rtol=1e-3, atol=1e-7)
 
 
@@ -164,14 +164,17 @@ def test_the_noise_has_its_stated_size(tiny):
 
 
 def test_epsilon_bounds_the_exact_one_of_the_gaussian_mechanism(tiny):
-    """With every client in every round, T rounds are one Gaussian mechanism (Balle and Wang)."""
+    """With every client in every round, T rounds are one Gaussian mechanism (Balle and Wang).
+
+    Another client's update in place of one moves the sum by up to twice the clipping norm.
+    """
     settings = {**tiny, "rounds": 9, "dp": {"clip": 1, "noise": 6}}
-    result, mu = fl.run(**{**settings, "per_round": 12}), math.sqrt(9) / 6
+    result, mu = fl.run(**{**settings, "per_round": 12}), 2 * math.sqrt(9) / 6
     exact = brentq(
         lambda e: norm.cdf(mu / 2 - e / mu) - math.exp(e) * norm.cdf(-mu / 2 - e / mu) - 1e-5, 0, 9
     )
     assert exact < result.metrics["epsilon"] < 1.12 * exact and result.remarks == []
-    assert fl.run(**{**settings, "per_round": 3}).metrics["epsilon"] < exact / 2
+    assert fl.run(**{**settings, "per_round": 3}).metrics["epsilon"] < 0.6 * exact
 
 
 @pytest.mark.parametrize(
@@ -181,7 +184,8 @@ def test_epsilon_bounds_the_exact_one_of_the_gaussian_mechanism(tiny):
         ({"defense.weighted": True}, "plain mean"),
         ({"model": "resnet8"}, "BatchNorm statistics"),
         ({"dp.noise": 0}, "only clipped"),
-        ({"init_from": {"rounds": 1}}, "pretraining"),
+        ({"init_from": {"rounds": 1}}, "that it starts from"),
+        ({"attack": "mimic"}, "reads the honest updates"),
     ],
 )
 def test_a_void_guarantee_gives_no_epsilon(tiny, change, why):

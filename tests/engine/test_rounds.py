@@ -93,7 +93,8 @@ def test_own_knowledge_hides_the_benign_updates(tiny, monkeypatch):
     for knowledge in ("benign", "own"):
         fl.run(**{**tiny, "rounds": 1}, attack="lie", attackers="count", knowledge=knowledge)
     assert len(seen[0].known.rows) == 6
-    assert torch.equal(seen[1].known.rows, seen[1].own.rows)
+    assert len(seen[1].known.rows) == 3, "all attackers, of whom two are sampled"
+    assert torch.equal(seen[1].known.rows[:2], seen[1].own.rows)
 
 
 def test_simulating_the_defense_leaves_the_real_one_alone(tiny, monkeypatch):

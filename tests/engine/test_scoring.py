@@ -107,9 +107,8 @@ def test_no_answer_is_wrong_and_an_untested_class_does_not_count():
     assert scoring.client_spread(np.array([[4, 0, 9], [0, 2, 0], [0, 0, 5]]), by_class) == 0.25
 
 
-@pytest.mark.parametrize("settings", [{"defense": "crfl"}, {"lr": 1e30}])
-def test_the_classes_add_up_to_the_final_accuracy_of_a_vote_or_a_diverged_cell(settings):
-    result = fl.run(**SKEWED | settings)
+def test_the_classes_add_up_to_the_final_accuracy_of_a_vote():
+    result = fl.run(**SKEWED | {"defense": "crfl"})
     labels = result.test_set[1].tolist()
     overall = fmean(result.class_accuracy[str(label)] for label in labels)
     assert overall == pytest.approx(result.metrics["final_accuracy"])

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 import fl
 from fl.attacks.base import Objective
 from fl.cells.folder import CellFolder
-from fl.cells.remarks import remarks_of
 from fl.settings import registry
 from tests.cheap import cheap
 from tests.engine.textbook import Textbook, assert_moved_alike, run, vector
@@ -184,11 +183,10 @@ def test_attacks_get_the_aggregate_whatever_the_server_makes_of_it(tiny):
         ({"attack": "lie", "attack_start": 100}, "attack_start=100 is after"),
         ({"attack": "lie", "malicious": 0.01}, "rounds to no attacker"),
         ({"attack": "poisonedfl", "rounds": 1}, "all sent honest"),
-        ({"attack": "lie", "malicious": 0.5, "defense": "multi_krum"}, "at most f=2"),
-        ({"attack": "lie", "malicious": 0.5, "defense": "clip+trimmed_mean"}, "at most f=2"),
+        ({"attack": "lie", "malicious": 0.5, "defense": "multi_krum"}, "2 of 2 rounds"),
+        ({"attack": "lie", "malicious": 0.5, "defense": "clip+trimmed_mean"}, "(f=3), and 1 of"),
         ({"momentum": 0.9, "local_steps": 1}, "worker_momentum"),
         ({"proximal": 0.1, "local_steps": 1}, "proximal has no effect"),
-        ({"attack": "lie", "attack.strength": 1e300}, "not finite"),
         ({"defense": "krum", "client_dropout": 0.5}, "lower f"),
         ({"defense": "fltrust", "server_pool": 20}, "the server has 20"),
         ({"defense": "crfl", "server_optimizer": "momentum"}, "CRFL's bound"),
@@ -203,12 +201,6 @@ def test_a_remark_is_printed_and_stored(tiny, change, remark, tmp_path, capsys):
 def test_a_clean_run_has_none(tiny):
     for defense in ("fedavg", "fedgram", "xmam", "multi_krum", "gauntlet"):
         assert fl.run(**tiny, attack="lie", defense=defense).remarks == []
-
-
-def test_a_result_from_before_a_correction_says_so(tiny):
-    settings = fl.run(**tiny, attack="scaling", server_lr=0.5).settings
-    assert "ignored server_lr" in remarks_of({"settings": settings})[0]
-    assert remarks_of({"settings": settings | {"server_lr": 1}}) == []
 
 
 def huge_numbers():

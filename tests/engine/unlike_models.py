@@ -199,10 +199,13 @@ def sigmoid():
     return mlp().append(nn.Sigmoid())
 
 
+GENERATOR = random.Random(0)
+
+
 @model
 class Moody(Base):
     def forward(self, x):
-        return super().forward(x) * (1 + random.random())
+        return super().forward(x) * (1 + GENERATOR.random())
 
 
 @model

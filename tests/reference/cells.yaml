@@ -5,8 +5,9 @@ common:
 cells:
   plain: {}
   plain-looped: {engine: looped, partition: iid, validation: 0.1, server_lr: 0.8, seed: 1}
-  batch-norm: &batch_norm {model: resnet8, lr: 0.01, local_steps: 2, rounds: 3, attack: lie, defense: fedgram}
-  batch-norm-looped: {<<: *batch_norm, engine: looped, attack: min_sum, defense: trimmed_mean}
+  batch-norm: &batch_norm {model: resnet8, lr: 0.01, local_steps: 2, rounds: 3, attack: lie,
+    defense: {name: fedgram, drop: 0.3}}
+  batch-norm-looped: {<<: *batch_norm, engine: looped, attack: min_sum, defense: {name: trimmed_mean, f: 3}}
   epochs:
     {local_steps: null, local_epochs: 1, momentum: 0.9, weight_decay: 0.01, lr: 0.05, lr_decay: 0.9,
      beta: 0.3, attack: fang, defense: multi_krum}
@@ -14,7 +15,8 @@ cells:
   dropout-looped: {<<: *dropout, engine: looped, attack: dynamic_label_flip, defense: norm_bound}
   projection: {attack: {name: trigger, mode: pgd, radius: 0.2}, attackers: count, defense: ndc}
   own-loss: {attack: {name: trigger, mode: smp}, lr: 0.05, partition: uneven, defense: krum}
-  embedding-loss: {engine: looped, attack: {name: uniformity, unit_length: true}, defense: fedgram_trim}
+  embedding-loss: {engine: looped, attack: {name: uniformity, unit_length: true},
+    defense: {name: fedgram_trim, drop: 0.3, f: 2}}
   server-data: {attack: min_max, knowledge: own, defense: fltrust}
   memories: {attack: poisonedfl, attack_start: 2, defense: centered_clipping}
   rehearsal: {attack: camouflage, defense: gauntlet}

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fl.cells.store import Store
 from fl.studies.manifest import find_manifests
 from fl.studies.states import cell_state
 from fl.studies.study import read_study
@@ -42,4 +43,7 @@ def test_the_committed_results_are_current():
 def test_a_committed_study_asks_for_its_committed_cells(name):
     recorded = json.loads((ROOT / "results" / name / "study.json").read_text())
     asked = read_study(ROOT / "config" / "studies" / f"{name}.yaml")
-    assert [cell.id for cell in asked.cells] == [cell["id"] for cell in recorded["cells"]]
+    store = Store(ROOT / "results")
+    assert [store.place(cell).id for cell in asked.cells] == [
+        cell["id"] for cell in recorded["cells"]
+    ]

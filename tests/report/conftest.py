@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from fl.cells.attempts import write_attempt
+from fl.cells.divergence import as_lost
 from fl.cells.folder import FORMAT, METRICS
 from fl.report.build import write_study
 from fl.report.cells import read_rows
@@ -55,6 +56,7 @@ class Invented:
             "format": FORMAT,
             "status": given["status"],
             "metrics": metrics,
+            "chance": 0.1,
             "rounds_done": len(accuracies),
             "seconds_per_round": 1.0,
             "phases": {"defense": given.get("defense_seconds", 0.0)},
@@ -64,10 +66,10 @@ class Invented:
         }
         if "remarks" in given:
             result["remarks"] = given["remarks"]
-        folder.result.write_text(json.dumps(result))
+        folder.result.write_text(json.dumps(as_lost(result)))
         lines = ["round,accuracy,attack_success,validation_accuracy"]
         for round, accuracy in enumerate(accuracies, 1):
-            lines.append(f"{round},{accuracy},,{1 - final if round == 1 else 0.1}")
+            lines.append(f"{round},{accuracy},,{0.99 if round < len(accuracies) else 1 - final}")
         folder.rounds.write_text("\n".join(lines) + "\n")
         malicious = np.tile([True, False, False], (2, 1))
         clients = np.tile([4, 7, 9], (2, 1))

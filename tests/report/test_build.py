@@ -85,14 +85,12 @@ def test_results_of_format_1_still_open(tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path, monkeypatch):
-    from fl.cells.identity import Cell
-    from fl.engine.runner import run_cell
+    import fl
 
     monkeypatch.setattr("fl.engine.checkpoints.differences", lambda stored, current: [])
     shutil.copy(FORMAT_1 / "checkpoint.pt", tmp_path)
     settings = {"model": "mlp", "clients": 12, "per_round": 8, "rounds": 3, "device": "cpu"}
-    result = run_cell(Cell.of(settings | {"attack": "lie", "defense": "fedrola"}), tmp_path)
-    assert result["rounds_done"] == 3
+    assert len(fl.run(**settings, attack="lie", defense="fedrola", out=tmp_path).rounds) == 3
     assert "resumes after round 2" in (tmp_path / "log.txt").read_text()
 
 

@@ -21,13 +21,13 @@ def test_curves_average_seeds_and_give_other_axes_their_own_panels(invent):
     ]
 
 
-def test_a_diverged_seed_keeps_its_last_value(invent):
+def test_a_diverged_seed_stays_at_chance(invent):
     def outcome(s):
         return {"status": "diverged", "final_accuracy": 0.2} if s["seed"] else 0.8
 
     rows = invent(outcome, settings={"rounds": 2}, grid={"seed": [0, 1]}).rows
-    rows[1].folder.rounds.write_text("round,accuracy\n1,0.2\n")
-    assert curve(rows, "accuracy").mean.tolist() == pytest.approx([30, 50])
+    rows[1].folder.rounds.write_text("round,accuracy,loss,validation_accuracy\n1,0.2,1,\n")
+    assert curve(rows, "accuracy").mean.tolist() == pytest.approx([25, 45])
     assert "1 diverged" in draw(Figure(), rows).axes[0].get_title()
 
 

@@ -16,6 +16,7 @@ from fl.report.spec import Table
 from fl.report.spreadsheet import to_csv
 from fl.report.tables import parts_of
 
+BOTH = ["final_accuracy", "best_accuracy"]
 HOSTILE = r"[1]*50% a_b & $x^2$ #{ \input{none} ~<b>| é β 中"
 
 
@@ -47,7 +48,7 @@ def test_csv_holds_no_formula(value, written):
 @pytest.mark.parametrize("characters", [1, 40, 70, 1000])
 def test_blocks_of_a_wide_table_hold_each_column_once(invent, characters):
     rows = invent(grid={"attack": ["none", "lie", "fang", "mpaf"]}).rows
-    whole = lay_out(parts_of(Table(), rows)[0])
+    whole = lay_out(parts_of(Table(metric=BOTH), rows)[0])
     blocks = whole.blocks(characters)
     assert [head for block in blocks for head in block.heads] == whole.heads
     assert [box for block in blocks for box in block.body[0][1]] == whole.body[0][1]
@@ -64,7 +65,8 @@ def test_a_label_is_inert_in_the_summary_and_the_table(invent):
 def test_latex_compiles(invent, tmp_path):
     tables = {
         "t": {"title": HOSTILE, "rows": ["label_column", "defense"], "worst": True},
-        "u": {"columns": "attack", "split": "label_column", "versus": "oracle", "published": True},
+        "u": {"columns": "attack", "split": "label_column", "versus": "oracle", "published": True}
+        | {"metric": BOTH},
         "v": {"title": HOSTILE, "filter": {"beta": 7}},
     }
     grid = {

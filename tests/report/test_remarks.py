@@ -63,12 +63,15 @@ def test_a_clean_study_shows_none(invent):
     [
         ({"attack_start": 100, "rounds": 2}, "Nobody attacked"),
         ({"malicious": 0.0001}, "rounds to no attacker"),
-        ({"defense": "multi_krum", "malicious": 0.4}, "assumes at most f=15"),
     ],
 )
 def test_a_result_stored_without_remarks_gets_those_of_its_settings(invent, settings, words):
     study = invent(table={}, settings={"attack": "lie"} | settings)
-    assert "remarks" not in json.loads(study.rows[0].folder.result.read_text())
+    file = study.rows[0].folder.result
+    stored = json.loads(file.read_text()) | {"format": 1, "non_finite": 0}
+    stored["environment"]["device"] = "cpu"
+    assert "remarks" not in stored
+    file.write_text(json.dumps(stored))
     assert words in study.report() and words in note_of(draw(Figure(), study.rows))
 
 

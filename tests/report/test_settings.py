@@ -57,7 +57,8 @@ def test_epsilon_is_unscaled_lower_is_better_and_its_assumption_is_stated(invent
     )
     text = study.report()
     assert all(
-        shown in text for shown in (" n/a |", " 10.00 |", "**2.50**", "δ (1e-05)", "Poisson")
+        shown in text
+        for shown in (" n/a |", " 10.00 |", "**2.50**", "δ (1e-05)", "one honest client")
     )
     assert "Hardware" not in text and "()" not in text
     assert [r["epsilon"] for r in study.records("summary.csv")] == ["", "10.0", "2.5"]
@@ -68,7 +69,7 @@ def test_epsilon_is_unscaled_lower_is_better_and_its_assumption_is_stated(invent
     [
         ("done", [0.9, "", 0.1, "", 0.2, "", 0.3, 0.4, "", 0.5], 0.3),
         ("done", ["", 0.3, 0.5], 0.4),
-        ("diverged", [0.9, 0.9, 0.5], 0.5),
+        ("diverged", [0.9, 0.9, 0.5], 0.1),
     ],
 )
 def test_late_accuracy_is_the_mean_of_the_last_five_evaluations(invent, status, accuracies, late):

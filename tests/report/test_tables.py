@@ -208,11 +208,11 @@ def test_screening_overhead(invent):
     assert "Hardware: an abacus" in study.report()
 
 
-def test_default_tables_set_final_beside_best_and_add_what_was_measured(invent):
+def test_default_tables_show_the_final_accuracy_and_add_what_was_measured(invent):
     study = invent(
         lambda s: {"final_accuracy": 0.1, "best_accuracy": 0.9, "fpr": 0.3}, grid={"seed": 0}
     )
-    assert re.search(r"none / final \| none / best.*10.00 \| +90.00", study.report(), re.S)
+    assert "10.00" in study.report() and "90.00" not in study.report()
     names = {path.stem for path in (study.folder / "tables").iterdir()}
     assert names == {"accuracy", "detection"}
     assert re.search(r"n/a \| +30.00", study.report())

@@ -32,7 +32,7 @@ def read(tmp_path):
         ("cifar10", "CIFAR-10"),
         ("min_max", "MinMax"),
         ("fedgram", "FedGraM"),
-        ("fedgram", "{name: FedGraM, drop: 30%}"),
+        ("fedgram", "{name: FedGraM, drop: 34%}"),
         ("seed: 10", "seed: 010"),
         ("seed: 10", "seed: 1e1\nrounds: 2_000\naugment: no\npreset: FedGraM"),
         ("seed: 10", "<<: {seed: 10, lr: 5}"),

@@ -199,7 +199,10 @@ class Project(RuleBasedStateMachine):
             name, cells = manifest["name"], manifest["cells"]
             study = self.studies[name]
             asked = [(study["rounds"], seed) for seed in range(study["seeds"])]
-            assert [(c["settings"]["rounds"], c["settings"]["seed"]) for c in cells] == asked
+            held = [(c["settings"]["rounds"], c["settings"]["seed"]) for c in cells]
+            if manifest.get("outdated"):  # Its tables say so, since reading runs no plugin.
+                continue
+            assert held == asked
             states = [cell_state(RESULTS, cell) for cell in cells]
             shown = {
                 point: state.result["metrics"]["final_accuracy"]

@@ -68,12 +68,17 @@ def test_they_keep_their_ids_and_all_that_they_held(with_data):
     [
         (PLUGIN, "1.0", "2.0", "stale"),
         (DATA, "0,0,s0,0", "1,0,s0,0", "stale"),
-        (STUDY, "rounds: 2", "rounds: 3", "missing"),
     ],
 )
 def test_edits_are_noticed_before_any_run(path, old, new, state):
     edit(path, old, new)
     assert states() == [state, state]
+
+
+def test_an_edited_study_is_said_to_be_shown_as_it_last_ran(capsys):
+    edit(STUDY, "rounds: 2", "rounds: 3")
+    assert states() == ["done", "done"] and "cells of its last run" in capsys.readouterr().err
+    assert len(run().todo) == 2
 
 
 def test_after_one_run_a_comment_is_known_to_change_nothing(monkeypatch):
@@ -90,5 +95,6 @@ def test_another_file_of_the_name_does_not_get_them():
     shutil.copytree("siteA", "siteB")
     edit(Path("siteB/data.csv"), "0,0,s0,0", "1,0,s0,0")
     edit(shutil.copy(STUDY, Path("new.yaml")), "siteA", "siteB")
-    assert [cell.id[: len(IDS[0]) + 1] for cell in run("new.yaml").todo] == [f"{i}-" for i in IDS]
+    todo = [cell.id for cell in run("new.yaml").todo]
+    assert len(todo) == 2 and set(todo).isdisjoint(IDS)
     assert list(fl.sweep(dataset=DATA, **given)["status"]) == ["done"]

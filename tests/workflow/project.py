@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from fl.cells.attempts import is_running, read_attempt
-from fl.cells.folder import METRICS
+from fl.cells.folder import FORMAT, METRICS
 from fl.cli.init import command as init
 from fl.files import write_json
 from fl.settings import registry
@@ -127,7 +127,7 @@ def pretend_finished(results, entry, status="done", seconds=6.0):
     """A result for a manifest's cell, where a test is about bookkeeping and not about training."""
     folder = cell_folder(results, entry["id"])
     result = {
-        "format": 1,
+        "format": FORMAT,
         "status": status,
         "settings": entry["settings"],
         "fingerprint": entry["fingerprint"],

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from fl.defenses.apply import defend
 from fl.defenses.base import Defense, Server
 from fl.defenses.standalone.arguments import example_counts, examples, per_client, states_or_rows
@@ -15,7 +17,7 @@ from fl.defenses.standalone.states import on_model, on_states
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings import registry
-from fl.settings.method import Context
+from fl.settings.method import Context, with_parts
 from fl.settings.values import round_share
 from fl.streams import stream
 
@@ -73,7 +75,7 @@ def aggregate(
     server_update: Any = None,
     embedding: str | None = None,
     input_shape: Sequence[int] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     **parameters: Any,
 ) -> Aggregate:
     """Run a defense on one round. No argument is changed, apart from `state`.
@@ -83,23 +85,25 @@ def aggregate(
         updates: An (n, d) tensor or array of updates, or the state dicts of n clients' models.
         model: The global model that the clients started from.
         auxiliary: The server's examples (x, y), with x as the model takes it.
-        state: A dict, at first empty, that holds the round number and the defense's memory.
+        state: A dict, at first empty, that holds the round number and the defense's memory. A
+            defense that remembers or counts rounds needs it.
         clients: Lasting integer identities; by default the positions.
         sizes: Each client's number of examples; by default equal.
         server_update: For FLTrust: a (d,) update, or a function that trains a model in place.
         embedding: The layer whose input is the embedding; by default the one that gives the logits.
         input_shape: The shape of one input, for XMAM; by default that of the auxiliary x.
-        seed: With the round number, it fixes the defense's random draws.
+        seed: With the round number, it fixes the defense's random draws. Whoever knows it can
+            predict them, so by default they are fresh.
         **parameters: The defense's parameters, such as `f`.
     """
     from fl.models.precision import true_float32
 
-    if seed < 0:
+    if seed is not None and seed < 0:
         raise InputError(f"seed cannot be negative, but is {seed}.")
     states, like = states_or_rows(updates)
     n = len(states or like)
     method = build_defense(defense, n, parameters)
-    state = {} if state is None else state
+    lasting, state = state is not None, {} if state is None else state
     if state.get("defense", method.name) != method.name:
         raise InputError(f"This state belongs to {state['defense']}. Give {method.name} a new one.")
     number = state.get("round", 0) + 1
@@ -109,7 +113,7 @@ def aggregate(
         sizes=example_counts(sizes, n).to(like),
         weights=None,
         stats=like.new_zeros(0),
-        rng=stream(seed, "defense", number),
+        rng=np.random.default_rng() if seed is None else stream(seed, "defense", number),
         memory=copy.deepcopy(state.get("memory", {})),
         pool=None if auxiliary is None else examples(auxiliary, like),
     )
@@ -124,6 +128,11 @@ def aggregate(
             outcome, result = on_states(method, states, like, server)
         else:
             outcome, result = defend(method, like, like.new_zeros(n, 0), server), None
+    if not lasting and (_counts_rounds(method) or _holds_anything(server.memory)):
+        raise InputError(
+            f"{method.name} depends on earlier rounds. Give it state=, a dict that is empty at "
+            "first and the same in every round."
+        )
     state.update(defense=method.name, round=number, memory=server.memory)
     arrays: list[Any] = [
         outcome.update,
@@ -139,3 +148,12 @@ def aggregate(
     return Aggregate(
         update, kept, scores, weights, finite, result, server.notes, outcome.higher_is_better
     )
+
+
+def _counts_rounds(method: Defense) -> bool:
+    return any(getattr(part, "counts_rounds", False) for part in with_parts([method]))
+
+
+def _holds_anything(memory: Any) -> bool:
+    """A chain gives each stage a dict, whether or not it uses it."""
+    return any(map(_holds_anything, memory.values())) if isinstance(memory, dict) else True

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from fl.errors import InputError
 from fl.models.network import Network, flatten
 from fl.models.precision import bf16_products
 from fl.models.probe import slot_of
@@ -26,8 +27,7 @@ class Looped:
         """Buffers that are not federated, so no client may pass them on to the next."""
         stored = network.module.state_dict().keys()
         self._constants = (self._unshared.keys() & stored) - network.layout.counters.keys()
-        self.unshared_writes: set[str] = set()
-        """Buffers that the probe took for constant, and that a client has changed."""
+        """Those that the probe took for constant."""
 
     def train(self, task: LocalTraining) -> tuple[Tensor, Tensor]:
         network, device = self._network, task.weights.device
@@ -55,7 +55,10 @@ class Looped:
     def _reset_unshared(self) -> None:
         for name, (layer, key, initial) in self._unshared.items():
             if name in self._constants and not getattr(layer, key).equal(initial):
-                self.unshared_writes.add(name)
+                raise InputError(
+                    f"The buffer '{name}' changed in training but not in a first step, so the "
+                    "clients' values would be lost. Write to it in every step."
+                )
             setattr(layer, key, initial.clone())
 
     @torch.no_grad()

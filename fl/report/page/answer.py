@@ -22,11 +22,19 @@ def answer(part: Part, losses: Losses | None) -> str:
     if not attacks:
         return ""
     rows = grouped(attacked, lambda entry: entry.key["defense"])
+    diverged = [name for name, row in rows.items() if any(entry.lost for entry in row)]
+    rows = {name: row for name, row in rows.items() if name not in diverged}
     whole = {name: row for name, row in rows.items() if _met_all(row, attacks)}
     cases = derived.worst_cases([entry for row in whole.values() for entry in row])[0]
     cases = [case for case in derived.ranked(cases, "defense") if case.values]
+    lost = _listing("Diverged under some attack", diverged)
     if not cases:
-        return "No defense has a result under every attack, so none is ranked."
+        none = (
+            "No defense holds."
+            if not rows
+            else "No defense has a result under every attack, so none is ranked."
+        )
+        return f"{none} {lost}".strip()
     top = max(cases, key=lambda case: (case.rank == "best", case.merit(case.values)))
     name = top.key["defense"]
     worst = min((e for e in whole[name] if e.values), key=lambda entry: entry.merit(entry.values))
@@ -34,8 +42,8 @@ def answer(part: Part, losses: Losses | None) -> str:
     spared = [name for name, row in rows.items() if losses is None and _met_no_backdoor(row)]
     lacking = [name for name in rows if name not in whole and name not in spared]
     sentences = [
-        f"{name} holds best of {len(cases)} defenses."
-        if len(cases) > 1
+        f"{name} holds best of {len(cases) + len(diverged)} defenses."
+        if len(cases) > 1 or diverged
         else f"Only {name} is ranked.",
         _at_its_worst(worst, len(attacks), losses),
         _backdoor_beside(worst) if losses else "",
@@ -46,6 +54,7 @@ def answer(part: Part, losses: Losses | None) -> str:
             [case.key["defense"] for case in others.get("unclear", ())],
         ),
         "One seed, so the noise is unknown." if len(top.values) == 1 else "",
+        lost,
         _listing("No backdoor was measured against", spared),
         _listing("Not ranked, for lack of results", lacking),
     ]

@@ -1,0 +1,8 @@
+settings: {model: mlp, clients: 20, per_round: 10, malicious: 0.2, rounds: 4, lr: 0.5, device: cpu}
+grids:
+  sound: {settings: {attack: lie, defense: median}, grid: {seed: [0, 1]}}
+  pretrained: {settings: {init_from: {rounds: 3, lr: 0.5}}}
+  diverged:
+    settings: {model: mlp, lr: 0.5, rounds: 9, attack_start: 8, attack: {name: scaling, strength: 1e30}}
+  overflowed: {settings: {attack: {name: sign_flip, strength: 1e40}}}
+  own: {settings: {attack: min_max, knowledge: own}}
