@@ -2,7 +2,7 @@ description: >
   Whether local training in bf16 changes the science: FedGraM in bf16 and in float32 with the same
   seeds, on digits until it converges, and in the first rounds of the cross-device setting on
   CIFAR-10, where scores lie closest together. Then the rules that work by coordinate, on ResNet-8, and
-  the median where each update is a single gradient, as in bucketing-mimic.
+  where each update is a single gradient, as in bucketing-mimic.
 
 plugins: [bucketing_net.py]
 
@@ -36,12 +36,14 @@ grids:
     settings: &mimic
       {dataset: mnist, model: mlp, normalize: true, clients: 25, per_round: 25, partition: sorted,
        server_pool: 10, malicious: 0.2, attacker_data: pooled, attack: {name: mimic, warm_up: 1}, rounds: 600,
-       local_steps: 1, lr: 0.01, eval_every: 30, defense: buckets+median}
+       local_steps: 1, lr: 0.01, eval_every: 30}
     grid:
       seed: [0, 1, 2, 3, 4]
+      defense: [buckets+median, [buckets, {name: trimmed_mean, f: 5}], {name: rsa, rate: 0.001},
+                {name: rlr, theta: 2}]
       precision: [fp32, bf16]
   bucketing:
-    settings: {<<: *mimic, model: bucketing_net}
+    settings: {<<: *mimic, model: bucketing_net, defense: buckets+median}
     grid:
       seed: [0, 1]
       precision: [bf16, fp32]
@@ -61,9 +63,9 @@ tables:
     metric: final_accuracy
     compare: precision
   single-gradients:
-    title: The median of buckets under the mimic attack
+    title: Single gradients on MNIST sorted by label, under the mimic attack
     grid: [single_gradients, bucketing]
-    rows: model
+    rows: [model, defense]
     columns: precision
     metric: late_accuracy
     compare: precision

@@ -31,11 +31,15 @@ def rules(bench: Bench) -> Section:
             works = {peer: own[name] for peer, own in peers.items() if name in own}
             if not works:
                 continue
-            times = _timed({"ours": partial(aggregate, spec, rows), **works}, bench)
+            times = _timed({"ours": partial(_first_round, spec, rows), **works}, bench)
             lead = min(times[peer] for peer in works) / times["ours"]
             table[f"{name}, {n}"] = {f"{who} ms": 1000 * t for who, t in times.items()}
             table[f"{name}, {n}"]["times the faster peer"] = lead
     return table
+
+
+def _first_round(spec: Any, rows: torch.Tensor) -> object:
+    return aggregate(spec, rows, state={})
 
 
 def _timed(works: Works, bench: Bench) -> dict[str, float]:
