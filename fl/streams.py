@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import random
+import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -26,21 +27,23 @@ def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Gen
 
 
 def seed_globally(seed: int, device: torch.device | None = None) -> None:
-    """Seed Python's, NumPy's and torch's own generators, from which a plugin may draw."""
+    """Seed those that a plugin may draw from: Python's, NumPy's and, if it is loaded, torch's."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
+    if "torch" in sys.modules:
+        torch.default_generator.manual_seed(seed)
     if device is not None and device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
 @contextmanager
-def global_generators(*gpus: torch.device) -> Iterator[None]:
-    """Give those generators their states back afterwards."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=gpus):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+def global_generators(*gpus: torch.device, seed: int | None = None) -> Iterator[None]:
+    """Give those generators their states back afterwards. Inside, they start from `seed`."""
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        if "torch" in sys.modules:
+            undo.enter_context(torch.random.fork_rng(devices=gpus))
+        if seed is not None:
+            seed_globally(seed)
+        yield

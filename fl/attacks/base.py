@@ -137,7 +137,7 @@ class Attack(Method):
     trains_honestly: ClassVar[bool] = False
     """True if poison does not reach its training, so only `rewrite` makes an update hostile."""
     blind: ClassVar[bool] = False
-    """True if `rewrite` looks at the attackers' own updates alone. A plugin does not inherit it."""
+    """True if `rewrite` uses neither `known.rows` nor `simulate`. A plugin does not inherit it."""
 
     @classmethod
     def reads_updates(cls) -> bool:

@@ -25,6 +25,7 @@ class Gaussian(Crafted):
 
     name: ClassVar[str] = "gaussian"
     needs: ClassVar[int] = 0
+    blind: ClassVar[bool] = True
     reads_own: ClassVar[bool] = False
 
     sigma: NonNegativeFloat = 1.0

@@ -27,6 +27,7 @@ class Mpaf(Crafted):
 
     name: ClassVar[str] = "mpaf"
     needs: ClassVar[int] = 0
+    blind: ClassVar[bool] = True
     reads_own: ClassVar[bool] = False
 
     strength: NonNegativeFloat = 1.0

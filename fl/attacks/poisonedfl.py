@@ -40,6 +40,7 @@ class PoisonedFl(Crafted):
 
     name: ClassVar[str] = "poisonedfl"
     needs: ClassVar[int] = 0
+    blind: ClassVar[bool] = True
 
     scale: PositiveFloat = 8.0
     """The starting value of `c`."""

@@ -37,5 +37,5 @@ def command(
         if name == "lifespan" and value is not None:
             bound = "at least " if result.metrics["lifespan_is_lower_bound"] else ""
             print(f"{name:21}{bound}{value} rounds")
-        elif value is not None and name != "lifespan_is_lower_bound":
+        elif value is not None and name not in ("lifespan_is_lower_bound", "best_accuracy"):
             print(f"{name:20} {value:.4f}")

@@ -39,7 +39,8 @@ def command(
         slurm=slurm_request(slurm, resource),
         rerun_stale=rerun_stale,
     )
-    measured = [metric for metric in METRICS if frame[metric].notna().any()]
+    shown = (metric for metric in METRICS if metric != "best_accuracy")  # The test set picks that.
+    measured = [metric for metric in shown if frame[metric].notna().any()]
     columns = ["cell", *(axis for axis in grid.axes if axis in frame), "status", *measured]
     print(frame[columns].to_string(index=False, na_rep="", float_format="{:.4g}".format))
     if unfinished := (~frame["status"].isin(FINISHED)).sum():

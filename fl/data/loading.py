@@ -23,6 +23,7 @@ from fl.settings import hub, plugins, registry
 from fl.settings.plugins import described
 from fl.settings.resolve import is_path, resolve
 from fl.settings.schema import Settings
+from fl.streams import global_generators
 
 READING = (
     *("label_column", "client_column", "ignore_columns", "test_share", "image_size"),
@@ -214,7 +215,7 @@ def _read_registered(entry: registry.Entry, settings: Settings, remarks: list[st
         return assemble(entry.name, entry.value(settings.data_dir), settings.test_share, remarks)
     blame = f"The data set {entry.name} of plugin {entry.plugin}"
     try:
-        with noting_reads(entry.name):
+        with noting_reads(entry.name), global_generators(seed=0):
             arrays = entry.value(settings.data_dir)
         if not isinstance(arrays, Mapping):
             raise InputError(f"It returned a {type(arrays).__name__}, not arrays by key.")

@@ -15,7 +15,7 @@ from fl.models.probe import MACHINE_FAULTS, Layout, logits_in, probe, try_channe
 from fl.settings import hub, registry
 from fl.settings.plugins import described
 from fl.settings.schema import Settings
-from fl.streams import global_generators, seed_globally, stream, torch_seed
+from fl.streams import global_generators, stream, torch_seed
 
 
 def build_network(
@@ -54,8 +54,7 @@ def _network(
     who = f"The model '{entry.name}'" + (f" of plugin {entry.plugin}" if entry.plugin else "")
 
     def build(initial_seed: int) -> nn.Module:
-        with global_generators():
-            seed_globally(initial_seed)
+        with global_generators(seed=initial_seed):
             module = entry.value(shape, classes)
             _check(module, shape, classes, who)  # A lazy layer draws its weights here.
         return module.train()

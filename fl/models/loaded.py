@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from functools import lru_cache
 
 from fl.settings import plugins, registry
-from fl.streams import global_generators, seed_globally
+from fl.streams import global_generators
 
 
 @lru_cache(maxsize=64)
@@ -29,8 +29,7 @@ def _digest(name: str, shape: tuple[int, ...], classes: int) -> str | None:
 
     states = []
     for seed in range(2):
-        with global_generators(), redirect_stdout(sys.stderr):
-            seed_globally(seed)
+        with global_generators(seed=seed), redirect_stdout(sys.stderr):
             try:
                 module = registry.lookup("model", name).value(shape, classes)
                 states.append(module.state_dict())

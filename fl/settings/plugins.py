@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from fl.errors import InputError
 from fl.settings.imports import own_modules
+from fl.streams import global_generators
 
 ENTRY_POINTS = "fl.plugins"
 _EMPTY = ("None", "[]")
@@ -171,7 +172,8 @@ def load_plugins(paths: Iterable[str | Path]) -> None:
         sys.modules[module.__name__] = module
         _loaded[path] = (digest, True)
         try:
-            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+            with global_generators(seed=0):  # Every process must get the same from what it draws.
+                exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         except BaseException as error:
             _loaded[path] = (digest, False)
             if isinstance(error, KeyboardInterrupt):

@@ -180,7 +180,7 @@ def _planned_again(record: Record, file: Path) -> dict[str, Any]:
         study = study_of(file, record.name, record.overrides, record, anchor)
         manifest = placed(study, store := Store(record.results), record)[1]
     if store.in_bf16:
-        raise Refused("They ran in bf16. To go on with them, add `precision: bf16` to its settings.")
+        raise Refused("They ran in bf16. To go on with them, add `precision: bf16` to it.")
     return manifest
 
 

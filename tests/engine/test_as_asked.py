@@ -78,12 +78,21 @@ def test_an_attack_that_still_falls_back_says_how_often(tiny):
     assert "2 of the attackers' 2 updates were honest" in fl.run(**alone).remarks[-1]
 
 
-@pytest.mark.parametrize("name", ["trigger", "scaling", "neurotoxin", "sign_flip", "iba", "a3fl"])
+def blind_attacks():
+    entries = (e for e in registry.entries("attack") if e.value.blind and not e.plugin)
+    return [e.name for e in entries if e.name not in ("semantic", "edge_case", "bn_poison")]
+
+
+@pytest.mark.parametrize("name", blind_attacks())
 def test_a_blind_attack_reads_no_update(tiny, name, monkeypatch):
-    view = attackers.UpdatesView
-    monkeypatch.setattr(attackers, "UpdatesView", lambda own, *_: view(own, None, True, None))
-    assert not registry.lookup("attack", name).value.reads_updates()
-    assert fl.run(**tiny, attack=cheap(name) | {"strength": 2}).status == "done"
+    cell, view = tiny | {"attack": cheap(name) | {"strength": 2}}, attackers.UpdatesView
+    usual = fl.run(**cell)
+
+    def blinded(own, known, *_):
+        return view(own, known._replace(rows=known.rows * torch.nan), True, None)
+
+    monkeypatch.setattr(attackers, "UpdatesView", blinded)
+    assert fl.run(**cell).weights_sha256 == usual.weights_sha256
 
 
 @pytest.mark.parametrize("defense", ["buckets+foolsgold", "buckets+nnm+foolsgold"])

@@ -105,3 +105,15 @@ def test_a_result_knows_the_data_that_its_plugin_read():
     write_toy(Path("toy.npz"), seed=3)
     with pytest.raises(fl.InputError, match="data ours changed"):
         fl.run(**cell)
+
+
+def test_what_a_plugin_draws_on_loading_is_always_the_same():
+    Path("drawn.py").write_text(
+        "import fl, numpy as np\n"
+        "SHIFT = np.random.randn(4)\n"
+        "fl.register_dataset('drawn')(\n"
+        "    lambda _: {'train_x': np.random.randn(90, 4) + SHIFT, 'train_y': np.arange(90) % 2}\n"
+        ")\n"
+    )
+    cell = SETTINGS | {"plugins": "drawn.py", "dataset": "drawn"}
+    assert list(fl.sweep(**cell, workers=1).status) == ["done"]
