@@ -84,6 +84,19 @@ def test_every_fast_path_at_once(small):
     assert_near(got, simulate(given, "cpu")[1], 0.1)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"defense": "xmam"},
+        {"defense": {"name": "roni", "examples": 3}, "update_vector": "state_dict"},
+    ],
+    ids=str,
+)
+def test_other_defenses_screen_with_the_kernel(small, given):
+    few = {"clients": 4, "per_round": 4, "rounds": 1, "attack": "lie", "kernels": True}
+    assert assert_agrees_with_the_cpu(small | few | given).paths.screening.used
+
+
 def test_records_and_pretraining(small):
     record = ["client_accuracy", "gram_scores", "slous", "update_pca", "lambda_path", "classes"]
     given = small | {"attack": "trigger", "record": record, "client_dropout": 0.2}

@@ -14,6 +14,7 @@ from fl.models.fast_paths import PathFault, require_close
 
 _TOLERANCE = {torch.bfloat16: 2e-2, torch.float32: 1e-4}
 """Several times what rounding costs one layer. TF32 in place of float32 would cost 3e-4."""
+_LAST_EXAMPLES = 256
 
 
 def compare(kernel: Callable[..., Tensor], plain: Callable[..., Tensor], **given: Any) -> None:
@@ -36,13 +37,20 @@ def compare(kernel: Callable[..., Tensor], plain: Callable[..., Tensor], **given
         return values.to(x.dtype).to(like.dtype)
 
     ours = {name: drawn(name, t) for name, t in given.items() if isinstance(t, Tensor)}
-    theirs = {name: t.to(torch.float32, copy=True) for name, t in ours.items()}
     leaves = [name for name in ours if torch.is_grad_enabled() and given[name].requires_grad]
+    # Outside training each example stands alone, and a float32 copy of all could fill the card.
+    examples = slice(None if leaves else -_LAST_EXAMPLES, None)
+    theirs = {
+        name: (t[examples] if t.dim() == 4 else t).to(torch.float32, copy=True)
+        for name, t in ours.items()
+    }
     upstream, outcomes = None, []
     for function, tensors in ((kernel, ours), (plain, theirs)):
         inputs = [tensors[name].requires_grad_() for name in leaves]
         y = function(*(given | tensors).values())
-        found = {"output": y} | {n: t for n, t in tensors.items() if n in ("mean", "variance")}
+        found = {"output": y[examples]} | {
+            n: t for n, t in tensors.items() if n in ("mean", "variance")
+        }
         if inputs:
             upstream = drawn("", y) if upstream is None else upstream.float()
             gradients = torch.autograd.grad(y, inputs, upstream)
