@@ -3,7 +3,7 @@ description: >
   for it. 50 clients with skewed labels train a ResNet-8, and 10 of them attack.
 
 settings: {dataset: cifar10, clients: 50, per_round: 50, beta: 0.2, malicious: 0.2, rounds: 600,
-  eval_every: 50, precision: bf16, seed: 1000}
+  eval_every: 50, seed: 1000}
 
 # Nobody has run this tier. `python benchmarks/freeze.py --tier cifar10 --slurm` audits the rivals,
 # and puts the cells that it chose in the place of these controls.

@@ -13,8 +13,20 @@ grids:
   baselines:
     grid:
       attack: *attacks
-      defense: [norm_bound, fltrust, trimmed_mean, multi_krum, crfl, rfa, foundationfl, rlr, roni,
-                flame, fedrola, bulyan, bucketing]
+    cells:
+      - {defense: norm_bound}
+      - {defense: fltrust}
+      - {defense: trimmed_mean, precision: fp32}
+      - {defense: multi_krum}
+      - {defense: crfl}
+      - {defense: rfa}
+      - {defense: foundationfl, precision: fp32}
+      - {defense: rlr}
+      - {defense: roni}
+      - {defense: flame}
+      - {defense: fedrola}
+      - {defense: bulyan, precision: fp32}
+      - {defense: bucketing, precision: fp32}
   # This cell ran on a CPU.
   float32:
     settings: {attack: min_sum, defense: fedgram, precision: fp32}

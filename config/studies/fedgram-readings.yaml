@@ -8,12 +8,18 @@ grids:
   rules:
     grid:
       attack: [lie, fang, min_max, min_sum, mpaf, label_flip, dynamic_label_flip]
-      defense: [rlr, {name: rlr, theta: 1}, foundationfl, {name: foundationfl, rule: median}]
+    cells:
+      - {defense: rlr}
+      - {defense: {name: rlr, theta: 1}}
+      - {defense: foundationfl, precision: fp32}
+      - {defense: {name: foundationfl, rule: median}, precision: fp32}
   uniformity:
     settings: {attack: uniformity}
-    grid: {attack.unit_length: [false, true], beta: [10, 0.2], defense: [fedgram, fedgram_trim]}
+    grid: {attack.unit_length: [false, true], beta: [10, 0.2]}
+    cells: [{defense: fedgram}, {defense: fedgram_trim, precision: fp32}]
   backdoors:
-    grid: {attack: [scaling, dba], attack.mode: [replacement, black_box], defense: [trimmed_mean, fedgram]}
+    grid: {attack: [scaling, dba], attack.mode: [replacement, black_box]}
+    cells: [{defense: trimmed_mean, precision: fp32}, {defense: fedgram}]
 
 tables:
   rules: {title: RLR and FoundationFL, grid: rules, metric: best_accuracy, published: true}

@@ -3,7 +3,8 @@ description: >
   Embedding Gram Matrix" at full scale, and the controls that the paper lacks.
 
 # The preset is the cross-device setting: 500 clients, 50 a round, 10% malicious, ResNet-8.
-# On a card without bf16, write `precision: fp32`.
+# On a card without bf16, write `precision: fp32`. Rules that take a median or a trimmed mean by
+# coordinate have it already: see docs/performance.md.
 settings: {preset: fedgram, precision: bf16}
 
 grids:
@@ -12,8 +13,22 @@ grids:
       dataset: &datasets [cifar10, svhn, cifar100]
       beta: &betas [10, 1, 0.2]
       attack: &seven_attacks [lie, fang, min_max, min_sum, mpaf, label_flip, dynamic_label_flip]
-      defense: [fedavg, trimmed_mean, norm_bound, crfl, fltrust, flame, roni, bucketing, fedrola,
-                multi_krum, bulyan, foundationfl, rfa, rlr, fedgram]
+    cells:
+      - {defense: fedavg}
+      - {defense: trimmed_mean, precision: fp32}
+      - {defense: norm_bound}
+      - {defense: crfl}
+      - {defense: fltrust}
+      - {defense: flame}
+      - {defense: roni}
+      - {defense: bucketing, precision: fp32}
+      - {defense: fedrola}
+      - {defense: multi_krum}
+      - {defense: bulyan, precision: fp32}
+      - {defense: foundationfl, precision: fp32}
+      - {defense: rfa}
+      - {defense: rlr}
+      - {defense: fedgram}
   controls:
     grid: {dataset: *datasets, beta: *betas, attack: *seven_attacks, defense: [oracle, random_drop]}
   cross_silo:
@@ -22,16 +37,24 @@ grids:
       dataset: [cifar10, svhn]
       beta: *betas
       attack: &four_attacks [lie, fang, min_max, min_sum]
-      defense: &seven_defenses [fedavg, trimmed_mean, norm_bound, crfl, fltrust, roni, fedgram]
+    cells: &seven_defenses
+      - {defense: fedavg}
+      - {defense: trimmed_mean, precision: fp32}
+      - {defense: norm_bound}
+      - {defense: crfl}
+      - {defense: fltrust}
+      - {defense: roni}
+      - {defense: fedgram}
   shares:
     grid:
       dataset: [cifar10, svhn]
       malicious: [0.05, 0.1, 0.15]
       attack: *four_attacks
-      defense: *seven_defenses
+    cells: *seven_defenses
   uniformity:
     settings: {attack: uniformity}
-    grid: {dataset: *datasets, beta: [10, 0.2], defense: [fedgram, fedgram_trim]}
+    grid: {dataset: *datasets, beta: [10, 0.2]}
+    cells: [{defense: fedgram}, {defense: fedgram_trim, precision: fp32}]
   drop:
     settings: {defense: fedgram}
     grid: {dataset: *datasets, attack: *four_attacks, defense.drop: [0.2, 0.3, 0.4]}
@@ -44,7 +67,8 @@ grids:
   unattacked:
     grid: {dataset: *datasets, beta: *betas, defense: [fedavg, fedgram]}
   backdoors:
-    grid: {dataset: *datasets, beta: *betas, attack: [scaling, dba], defense: [trimmed_mean, fedgram]}
+    grid: {dataset: *datasets, beta: *betas, attack: [scaling, dba]}
+    cells: [{defense: trimmed_mean, precision: fp32}, {defense: fedgram}]
   motivation:
     settings:
       {dataset: cifar10, beta: 0.2, attack: min_sum, rounds: 5, record: [gram_scores, client_accuracy]}
@@ -150,7 +174,7 @@ figures:
     title: "Figure 3: Tables 4 to 9 as radar charts"
     kind: radar
     grid: main
-    filter: {defense: *seven_defenses}
+    filter: {defense: [fedavg, trimmed_mean, norm_bound, crfl, fltrust, roni, fedgram]}
     panels: [dataset, beta]
     metric: best_accuracy
   figure4-left:

@@ -8,6 +8,8 @@ from fl.settings import registry
 from fl.settings.values import floor_share, round_share
 
 _DROPPING = ("gram_filter", "fedgram", "fedgram_trim")
+_BY_ORDER = ("median", "trimmed_mean", "bucketing", "bulyan", "foundationfl", "fedgram_trim")
+"""They take a median or a trimmed mean in each coordinate."""
 
 
 def remarks_of(result: Mapping[str, Any]) -> list[str]:
@@ -71,6 +73,11 @@ def on_tolerance(s: Mapping[str, Any], attackers: Sequence[int]) -> Iterator[str
 
 
 def _on_training(s: Mapping[str, Any]) -> Iterator[str]:
+    if s["precision"] == "bf16" and any(stage["name"] in _BY_ORDER for stage in stages_of(s)):
+        yield (
+            "A median or a trimmed mean by coordinate can lose accuracy in bf16. Compare it with "
+            "precision: fp32."
+        )
     if s["momentum"] and s["local_steps"] == 1:
         yield (
             "momentum has no effect with one local step, since it starts from zero in every "

@@ -58,7 +58,11 @@ class Grid:
         for key, value in overrides.items():
             is_axis = isinstance(value, list | tuple | range) and key not in _LISTS
             (axes if is_axis else settings)[key] = value
-        cells = [{key: value for key, value in cell.items() if stays(key)} for cell in self.cells]
+        cells = []
+        for cell in self.cells:
+            # A precision that stands beside a defense is that defense's, and leaves with it.
+            gone = {"precision"} if "defense" in cell and "defense" in overrides else set()
+            cells.append({key: v for key, v in cell.items() if stays(key) and key not in gone})
         return Grid.of(settings, axes, cells)
 
     def points(self) -> Iterator[dict[str, Any]]:

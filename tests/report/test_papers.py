@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
+from fl.cells.remarks import on_settings
 from fl.engine.runner import run_cell
 from fl.report.build import write_study
 from fl.report.figures.sheet import Sheet
@@ -117,3 +118,13 @@ def test_xmam_pretrains_once_and_without_the_green_cars():
     parent, other = manifest_of(read_study(STUDIES / "xmam.yaml"))["parents"]
     assert (parent["settings"]["dataset"], other["settings"]["dataset"]) == ("cifar10", "mnist")
     assert parent["settings"]["watch"]["name"] == "semantic"
+
+
+def test_rules_that_suffer_from_bf16_train_in_float32_unless_another_takes_their_place():
+    cells = read_study(STUDIES / "fedgram.yaml").cells
+    assert {c.settings.defense.name for c in cells if c.settings.precision == "fp32"} == {
+        *("trimmed_mean", "bucketing", "bulyan", "foundationfl", "fedgram_trim")
+    }
+    assert not any(on_settings(cell.stored_settings()) for cell in cells)
+    others = read_study(STUDIES / "fedgram-readings.yaml", {"defense": "krum"}).cells
+    assert {cell.settings.precision for cell in others} == {"bf16"}
