@@ -16,7 +16,7 @@ from fl.attacks.base import Attack
 from fl.cells.fingerprints import Fingerprint
 from fl.cells.folder import CellFolder
 from fl.cells.locations import absolute, location
-from fl.data.loading import READING
+from fl.data.loading import READING, data_settings
 from fl.errors import InputError
 from fl.models.catalog import check_shape
 from fl.models.loaded import loaded_digest
@@ -32,7 +32,6 @@ ENGINE_VERSION = 1
 """Raise it when the round loop, the partition or local training change every cell's numbers."""
 
 _NESTED = ("attack", "watch", "defense", "init_from")
-_DATA_KEYS = ("dataset", "data_dir", "plugins", "accept_columns", *READING)
 _implied: dict[tuple[str | None, ...], dict[str, Any]] = {}
 """The defaults that follow from data, by its name, digest and `reading_of`."""
 
@@ -199,7 +198,8 @@ class Cell:
 
     def fingerprint(self) -> Fingerprint:
         s = self.settings
-        versions = {key: entry.version for key, entry in self._entries().items()}
+        entries = self._entries()
+        versions = {key: entry.version for key, entry in entries.items()}
         digests = {key: data.digest(name, s) for key, name in self.data_sets.items()}
         if isinstance(s.init_from, str):
             digests["init_from"] = weights_digest(Path(s.init_from))
@@ -211,7 +211,7 @@ class Cell:
             "data": digests,
             "parent": self.parent.fingerprint() if self.parent else None,
         }
-        if any(entry.origin for entry in self._entries().values()):
+        if any(entry.origin for entry in entries.values()):
             fingerprint["inputs"] = self._inputs(digests[hub.portable(s.dataset)])
         if self.project and self.files:
             files = self.files | {key: module.file for key, module in self.modules.items()}
@@ -262,11 +262,6 @@ def slug(word: str) -> str:
 def plain_id(id: str) -> str:
     """An id without the variant that keeps it apart from another file's cell."""
     return "-".join(id.split("-")[:5])
-
-
-def data_settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a user's settings that decide which data is read, and how."""
-    return {key: given[key] for key in _DATA_KEYS if key in given}
 
 
 def reading_of(settings: Settings | Mapping[str, Any]) -> str:

@@ -20,9 +20,10 @@ from typing import Any
 from fl.cells.absence import Seen, as_last_seen, recall
 from fl.cells.fingerprints import Fingerprint, completed, differences, lineage, same_version
 from fl.cells.folder import CellFolder, has_fields, is_fingerprint
-from fl.cells.identity import Cell, data_settings, data_word, plain_id, slug
+from fl.cells.identity import Cell, data_word, plain_id, slug
 from fl.cells.locations import absolute, location, project_of
 from fl.cells.upgrade import words_in
+from fl.data.loading import data_settings
 from fl.errors import InputError
 from fl.files import write_json
 from fl.settings.baseline import BASELINE

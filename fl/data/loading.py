@@ -29,6 +29,7 @@ READING = (
     *("label_column", "client_column", "ignore_columns", "test_share", "image_size"),
     "text_column",
 )
+_DATA_KEYS = ("dataset", "data_dir", "plugins", "accept_columns", *READING)
 """The settings that decide what is read from a file."""
 
 _COLUMNS = ("client_column", "ignore_columns", "text_column")
@@ -99,6 +100,11 @@ def sizes(name: str, settings: Settings) -> tuple[tuple[int, ...], int]:
     return _summary(name, settings).sizes
 
 
+def data_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a user's settings that decide which data is read, and how."""
+    return {key: given[key] for key in _DATA_KEYS if key in given}
+
+
 def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """Defaults that follow from a user's data: an MLP for a table, and the data's own clients."""
     chosen = given.get("dataset", "digits")
@@ -106,8 +112,7 @@ def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if built_in and all(given.get(key) in (None, "", (), []) for key in _COLUMNS):
         clients = writers.COUNT if built_in.name == writers.NAME else None
         return _own_clients(built_in.name, clients, given)
-    keys = ("dataset", "data_dir", "plugins", "accept_columns", *READING)
-    settings = resolve({key: given[key] for key in keys if key in given})
+    settings = resolve(data_settings(given))
     name = settings.dataset
     text = settings.text_column is not None
     tables = text and is_path(name) and not Path(name).is_file()

@@ -95,10 +95,8 @@ class Attackers:
             outcome = self._coordinator.rehearse(round, state, rows, ids, defense)
             return outcome, torch.arange(len(first), device=device)[tried] >= k
 
-        update, ids = (
-            self._coordinator.server(round, state).update,
-            to_device(clients[seen], device),
-        )
+        update = self._coordinator.server(round, state).update
+        ids = to_device(clients[seen], device)
         trained = UpdatesView(draft.own, draft.known, sees_benign, simulate, update, ids)
         crafted = self._attack.rewrite(trained, draft.view)
         changed = draft.finish(draft.own if crafted is None else crafted)
