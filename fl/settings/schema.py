@@ -98,8 +98,8 @@ class Settings(Strict):
     """`own` deals attackers a part like any client. `pooled` deals all examples to the honest
     clients, and gives each attacker a random sample of them, of the mean size."""
     knowledge: Literal["benign", "own"] = "benign"
-    """Whether attackers see the round's benign updates, or only what all of them, sampled or not,
-    would send if they were honest."""
+    """Whether attackers see the round's benign updates, or only those that they train themselves,
+    whether they are sampled or not."""
     attack_start: PositiveInt = 1
     """The first attacked round. Outside the attacked rounds every client is honest."""
     attack_stop: PositiveInt | None = None
@@ -279,7 +279,7 @@ class Settings(Strict):
 
 @cache
 def _hypergeometric_quantile(clients: int, attackers: int, sampled: int) -> int:
-    """Not SciPy's, whose import would double the time that planning takes."""
+    """Not SciPy's, so that planning need not import it."""
 
     def ways(n: int, k: int) -> float:
         return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
