@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fl.defenses.base import Defense, Server
     from fl.defenses.standalone import aggregate
     from fl.defenses.updates import Updates
-    from fl.engine.api import run
+    from fl.engine.runner.api import run
     from fl.errors import InputError
     from fl.launch.sweeps import sweep
     from fl.report.loading import load
@@ -36,7 +36,7 @@ _HOMES = {
     "register_dataset": "fl.settings.registry",
     "register_metric": "fl.report.own_metrics",
     "register_model": "fl.settings.registry",
-    "run": "fl.engine.api",
+    "run": "fl.engine.runner.api",
     "sweep": "fl.launch.sweeps",
 }
 

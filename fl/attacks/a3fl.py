@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from fl.attacks.base import Sent, View
+from fl.attacks.base import ClientUpdates, View
 from fl.attacks.learned import LearnedBackdoor, inside, loss_of
 from fl.attacks.stamps import Box
 from fl.attacks.workshop import Data, Sgd
@@ -55,7 +55,7 @@ class A3fl(LearnedBackdoor):
     def learn(self, trigger: torch.Tensor, view: View) -> torch.Tensor:
         workshop, victims = view.workshop, self.victims(view)
         own = workshop.examples(workshop.clients[0])
-        models: list[tuple[float, Sent | None]] = [(1.0, None)]
+        models: list[tuple[float, ClientUpdates | None]] = [(1.0, None)]
         for done in range(self.passes):
             if done and self.unlearn_epochs:
                 truth = Data(self.stamp(own.x, trigger), own.y)
@@ -70,14 +70,14 @@ class A3fl(LearnedBackdoor):
         return trigger
 
 
-def _agreement(view: View, wanted: Data, truth: Data, copy: Sent) -> float:
+def _agreement(view: View, wanted: Data, truth: Data, copy: ClientUpdates) -> float:
     gradients = []
     for data, (rows, stats) in (
         (wanted, (torch.zeros_like(copy.rows), view.workshop.stats[None])),
         (truth, copy),
     ):
         rows = rows.detach().requires_grad_()
-        loss = loss_of(view, next(view.workshop.batches(data)), Sent(rows, stats))
+        loss = loss_of(view, next(view.workshop.batches(data)), ClientUpdates(rows, stats))
         gradients.append(torch.autograd.grad(loss, rows)[0][0])
     spans, (one, other) = view.network.trainable, gradients
     kernels = [span for name, span in spans.items() if len(view.network.shapes[name]) == 4]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 
-from fl.attacks.base import Attack, Sent, UpdatesView, View
+from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.attacks.bn_poison import BnPoison, has_statistics
 from fl.attacks.crafted import require_benign_knowledge, unit
 from fl.attacks.line_search import ORIGINS, Honest, Line, Search
@@ -86,7 +86,7 @@ class Adaptive(Attack):
     def check(self, context: Context) -> None:
         require_benign_knowledge(self, context)
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if not len(trained.known.rows):
             view.notes.append("adaptive knows no update: attackers sent honest ones")
             return None
@@ -106,7 +106,7 @@ class Adaptive(Attack):
 
         line, level, kept = search.best
         rows, stats = line.at(level)
-        sent = Sent(lines.mean.lerp(rows, in_float32(self.strength)), stats)
+        sent = ClientUpdates(lines.mean.lerp(rows, in_float32(self.strength)), stats)
         return (_with_lie(sent, kept, trained, view) if lies else None) or sent
 
     def _harm(self, lines: _Lines, view: View) -> Callable[[Outcome, Line], torch.Tensor]:
@@ -125,7 +125,9 @@ class Adaptive(Attack):
         )
 
 
-def _with_lie(sent: Sent, kept: int, trained: UpdatesView, view: View) -> Sent | None:
+def _with_lie(
+    sent: ClientUpdates, kept: int, trained: UpdatesView, view: View
+) -> ClientUpdates | None:
     """The same with false statistics, if that many attackers are then still kept."""
     strength = view.memory.get("lie", 1.0)
     false = BnPoison(strength=strength).falsified(sent, view)
@@ -149,7 +151,7 @@ class _Lines(Honest):
         origin, direction = name.split()
         return self.through(name, self.origins[origin], direction)
 
-    def through(self, name: str, origin: Sent, direction: str) -> Line:
+    def through(self, name: str, origin: ClientUpdates, direction: str) -> Line:
         view, trend = self._view, self._view.memory["trend"]
 
         def head() -> torch.Tensor:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from fl.attacks.base import DataView, Sent, StackObjective, Step, UpdatesView, View
+from fl.attacks.base import ClientUpdates, DataView, StackObjective, Step, UpdatesView, View
 from fl.attacks.crafted import require_benign_knowledge, unit
 from fl.attacks.line_search import LOWEST, ORIGINS, Honest, Line, Search
 from fl.attacks.trigger import Trigger
@@ -71,7 +71,7 @@ class AdaptiveBackdoor(Trigger):
     def objective(self, view: View) -> StackObjective:
         return StackObjective(loss=_honest_loss)
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if not len(trained.known.rows):
             view.notes.append("adaptive_backdoor knows no update: attackers sent honest ones")
             return None
@@ -95,7 +95,7 @@ class AdaptiveBackdoor(Trigger):
             )
             return None
         rows, stats = search.best.line.at(search.best.level)
-        return Sent(honest.mean.lerp(rows, in_float32(self.strength)), stats)
+        return ClientUpdates(honest.mean.lerp(rows, in_float32(self.strength)), stats)
 
 
 def _honest_loss(step: Step) -> torch.Tensor:
@@ -109,7 +109,7 @@ def _mark(view: View) -> tuple[torch.Tensor, float]:
     drawn = torch.as_tensor(view.rng.permutation(len(marked.y))[:PAIRS], device=marked.y.device)
     with torch.enable_grad():
         update = torch.zeros_like(view.weights, requires_grad=True)
-        model = Sent(update[None, view.parameters], view.stats[None])
+        model = ClientUpdates(update[None, view.parameters], view.stats[None])
         ours, plain = workshop.logits(torch.cat([marked.x[drawn], clean.x[drawn]]), model).chunk(2)
         wanted = torch.nn.functional.one_hot(marked.y[drawn], workshop.classes)
         errors = (wanted - ours.detach().softmax(1)).nan_to_num()

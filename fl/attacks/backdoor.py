@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from fl.attacks.base import Attack, DataView, Sent, StackObjective, Step, UpdatesView, View
+from fl.attacks.base import Attack, ClientUpdates, DataView, StackObjective, Step, UpdatesView, View
 from fl.attacks.crafted import shortened
 from fl.data.examples import Examples, Kind
 from fl.errors import InputError
@@ -110,11 +110,11 @@ class Backdoor(Attack):
             return StackObjective(loss=self._constrained_loss)
         return StackObjective(loss=self._stealthy_loss) if self.mode == "smp" else None
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         rows, stats = trained.own
         boost = view.n / (len(rows) * view.server_lr) if self.mode in SCALED else 1
         factor = self.strength * boost
-        return None if factor == 1 else Sent(factor * rows, stats)
+        return None if factor == 1 else ClientUpdates(factor * rows, stats)
 
     def _into_ball(
         self, updates: torch.Tensor, step: torch.Tensor, steps: torch.Tensor

@@ -22,7 +22,7 @@ __all__ = [
     "Attack",
     "DataView",
     "Objective",
-    "Sent",
+    "ClientUpdates",
     "StackObjective",
     "Step",
     "UpdatesView",
@@ -83,7 +83,7 @@ class View:
         return slice(buffers.start if buffers else None)
 
 
-class Sent(NamedTuple):
+class ClientUpdates(NamedTuple):
     """What some clients send."""
 
     rows: torch.Tensor
@@ -91,24 +91,24 @@ class Sent(NamedTuple):
     stats: torch.Tensor
     """(k, s) BatchNorm statistics."""
 
-    def take(self, index: torch.Tensor | slice) -> Sent:
+    def take(self, index: torch.Tensor | slice) -> ClientUpdates:
         """Views for a slice. For positions, copies, which `index_select` makes far faster."""
         if isinstance(index, slice):
-            return Sent(self.rows[index], self.stats[index])
-        return Sent(self.rows.index_select(0, index), self.stats.index_select(0, index))
+            return ClientUpdates(self.rows[index], self.stats[index])
+        return ClientUpdates(self.rows.index_select(0, index), self.stats.index_select(0, index))
 
 
 @dataclass(frozen=True)
 class UpdatesView:
     """The round after local training. Attacks never write into these tensors."""
 
-    own: Sent
+    own: ClientUpdates
     """The m attackers' finished updates; m is at least 1."""
-    known: Sent
+    known: ClientUpdates
     """The benign updates or, under `knowledge: own`, those of all attackers, sampled or not, on
     their own data. There may be none."""
     sees_benign: bool
-    simulate: Callable[[Sent, Defense | None], tuple[Outcome, torch.Tensor]]
+    simulate: Callable[[ClientUpdates, Defense | None], tuple[Outcome, torch.Tensor]]
     """Try m rows on a copy of a defense (None: the cell's) beside the `known` ones.
 
     Returns the outcome and the mask of the attackers' positions in it. The copy has its own
@@ -169,14 +169,14 @@ class Attack(Method):
         """How attackers train this round, where that is not on plain cross-entropy."""
         return None
 
-    def local_updates(self, view: View) -> Sequence[Sent] | None:
+    def local_updates(self, view: View) -> Sequence[ClientUpdates] | None:
         """In place of their local training, a model from `view.workshop` for each attacker."""
         return None
 
     def observe(self, view: View) -> None:
         """Called as each round from `attack_start` to `attack_stop` begins, whoever is sampled."""
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         """What the attackers send: m rows, or one for all. None sends what they trained."""
         return None
 

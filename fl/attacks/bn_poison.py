@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import NonNegativeFloat
 
-from fl.attacks.base import Attack, Sent, UpdatesView, View
+from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
@@ -47,16 +47,16 @@ class BnPoison(Attack):
         if not has_statistics(network):
             raise _nothing_to_poison("this model")
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates:
         return self.falsified(trained.own, view)
 
-    def falsified(self, sent: Sent, view: View) -> Sent:
+    def falsified(self, sent: ClientUpdates, view: View) -> ClientUpdates:
         rows, stats = sent
         if (columns := view.network.stat_columns) is None:
-            return Sent(rows, self._shifted(stats.clone(), view.network.stat_layers))
+            return ClientUpdates(rows, self._shifted(stats.clone(), view.network.stat_layers))
         rows, honest = rows.clone(), rows[:, columns] + view.stats
         rows[:, columns] = self._shifted(honest, view.network.stat_layers) - view.stats
-        return Sent(rows, stats)
+        return ClientUpdates(rows, stats)
 
     def _shifted(self, stats: torch.Tensor, layers: dict[str, slice]) -> torch.Tensor:
         amount = self.strength * self.shift

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from fl.attacks.base import Attack, Sent, UpdatesView, View
+from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.defenses.compass import Compass, direction_of
 from fl.defenses.numerics import norms
 from fl.lazy import torch
@@ -43,7 +43,7 @@ class Camouflage(Attack):
             _extend(view, "trend", view.aggregate)
         view.memory["watching"] = True
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         known = trained.known.rows
         if not len(known):
             view.notes.append(f"{self.name} knows no update: attackers sent honest ones")
@@ -58,7 +58,7 @@ class Camouflage(Attack):
         dual = torch.linalg.pinv(overlaps, rtol=1e-4, hermitian=True).to(basis) @ basis
         rows = torch.nn.functional.normalize(self._harmful(trained, view))
         rows = torch.nn.functional.normalize(rows + (wanted.to(rows) - rows @ basis.T) @ dual)
-        return Sent(rows * (self.strength * lengths.quantile(0.5)), trained.own.stats)
+        return ClientUpdates(rows * (self.strength * lengths.quantile(0.5)), trained.own.stats)
 
     def _watched(self, bearings: torch.Tensor, view: View) -> torch.Tensor:
         """The directions along which the attackers look honest."""

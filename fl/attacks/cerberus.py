@@ -7,7 +7,7 @@ from typing import ClassVar
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from fl.attacks.bars import BARS
-from fl.attacks.base import Objective, Sent, Step, View
+from fl.attacks.base import ClientUpdates, Objective, Step, View
 from fl.attacks.crafted import shortened
 from fl.attacks.learned import LearnedBackdoor, StampedShare, inside, loss_of
 from fl.attacks.workshop import Data
@@ -67,8 +67,8 @@ class Cerberus(LearnedBackdoor):
             trigger = (1 + shortened(away, self.reach)).reshape(trigger.shape).clamp(0, 1)
         return trigger
 
-    def local_updates(self, view: View) -> Sequence[Sent]:
-        workshop, done = view.workshop, list[Sent]()
+    def local_updates(self, view: View) -> Sequence[ClientUpdates]:
+        workshop, done = view.workshop, list[ClientUpdates]()
         for client in workshop.clients:
             honest = workshop.train(workshop.examples(client))
             objective = Objective(partial(self.loss, view, honest, tuple(done)))
@@ -76,7 +76,9 @@ class Cerberus(LearnedBackdoor):
             done.append(workshop.train(*streams, rate=self.rate, objective=objective))
         return done
 
-    def loss(self, view: View, honest: Sent, others: Sequence[Sent], step: Step) -> torch.Tensor:
+    def loss(
+        self, view: View, honest: ClientUpdates, others: Sequence[ClientUpdates], step: Step
+    ) -> torch.Tensor:
         start, update = view.weights[view.parameters], step.update()
         loss = torch.nn.functional.cross_entropy(step.logits, step.labels)
         loss = loss + self.near * torch.linalg.vector_norm(update - honest.rows[0])

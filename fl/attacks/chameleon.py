@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from fl.attacks.base import Objective, Sent, Step, View
+from fl.attacks.base import ClientUpdates, Objective, Step, View
 from fl.attacks.crafted import shortened
 from fl.attacks.trigger import Trigger
 from fl.attacks.workshop import Data, Sgd
@@ -72,11 +72,11 @@ class Chameleon(Trigger):
         if not 0 < network.head_size < sum(map(torch.numel, network.parameters)):
             raise self._no_body()
 
-    def local_updates(self, view: View) -> Sequence[Sent]:
+    def local_updates(self, view: View) -> Sequence[ClientUpdates]:
         workshop = view.workshop
         return [self._train(view, *workshop.poisoned(client)) for client in workshop.clients]
 
-    def _train(self, view: View, data: Data) -> Sent:
+    def _train(self, view: View, data: Data) -> ClientUpdates:
         train, body = view.workshop.train, None
         contrast = Objective(self.contrastive_loss, lambda update, *_: self._clipped(update))
         for done in range(0, self.epochs, 2):

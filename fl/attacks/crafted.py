@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat
 
-from fl.attacks.base import Attack, Sent, UpdatesView, View
+from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.defenses.numerics import column_blocks
 from fl.errors import InputError
 from fl.lazy import torch
@@ -47,10 +47,10 @@ def unit(vector: torch.Tensor) -> torch.Tensor:
     return vector / length(vector)
 
 
-def with_mean_stats(rows: torch.Tensor, source: Sent) -> Sent:
+def with_mean_stats(rows: torch.Tensor, source: ClientUpdates) -> ClientUpdates:
     """These rows, each with the mean BatchNorm statistics of `source`."""
     rows = torch.atleast_2d(rows)
-    return Sent(rows, source.stats.mean(0).expand(len(rows), -1))
+    return ClientUpdates(rows, source.stats.mean(0).expand(len(rows), -1))
 
 
 def require_benign_knowledge(attack: Attack, context: Context) -> None:
@@ -75,7 +75,7 @@ class Crafted(Attack):
         """(d,) for all attackers, or (m, d)."""
         raise NotImplementedError
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if len(trained.known.rows) < self.needs:
             view.notes.append(f"{self.name} knows too few updates: attackers sent honest ones")
             return None

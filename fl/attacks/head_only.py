@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import NonNegativeFloat
 
-from fl.attacks.base import Attack, Sent, UpdatesView, View
+from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.defenses.fedgram import FedGraM
 from fl.errors import InputError
 from fl.settings.method import Method
@@ -42,7 +42,7 @@ class HeadOnly(Attack):
                 "it, or choose another attack."
             )
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         rows, stats = trained.known
         if not len(rows):
             view.notes.append("head_only knows no update: attackers sent honest ones")
@@ -53,4 +53,4 @@ class HeadOnly(Attack):
         best = outcome.scores[~ours].argmin()[None]
         row, head = rows[best], view.network.head
         row[:, head] = -self.strength * self.scale * rows[:, head].mean(0)
-        return Sent(row, stats[best])
+        return ClientUpdates(row, stats[best])

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from fl.attacks.base import Sent, StackObjective, UpdatesView, View
+from fl.attacks.base import ClientUpdates, StackObjective, UpdatesView, View
 from fl.attacks.learned import LearnedBackdoor, StampedShare, loss_of
 from fl.attacks.workshop import Data
 from fl.errors import InputError
@@ -98,7 +98,7 @@ class Iba(LearnedBackdoor):
     def streams(self, client: int, view: View) -> list[Data]:
         return [self.draw(client, view)[0], view.workshop.examples(client)]
 
-    def local_updates(self, view: View) -> Sequence[Sent] | None:
+    def local_updates(self, view: View) -> Sequence[ClientUpdates] | None:
         if self._waits(view):
             view.notes.append("iba's trigger is not ready: attackers sent honest updates")
             return None
@@ -107,7 +107,7 @@ class Iba(LearnedBackdoor):
     def objective(self, view: View) -> StackObjective | None:
         return None if self._waits(view) else super().objective(view)
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         return None if self._waits(view) else super().rewrite(trained, view)
 
     def _waits(self, view: View) -> bool:
@@ -122,7 +122,9 @@ class Iba(LearnedBackdoor):
         generator.load_state_dict(trigger["state"], assign=True)
         return generator
 
-    def _train_generator(self, trigger: Trigger, victims: Data, model: Sent, view: View) -> None:
+    def _train_generator(
+        self, trigger: Trigger, victims: Data, model: ClientUpdates, view: View
+    ) -> None:
         generator = self._generator(victims.x, trigger)
         optimizer = torch.optim.SGD(
             generator.parameters(), in_float32(self.generator_lr), momentum=0.9, weight_decay=1e-4

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import NonNegativeFloat
 
-from fl.attacks.base import Sent, UpdatesView, View
+from fl.attacks.base import ClientUpdates, UpdatesView, View
 from fl.attacks.camouflage import Camouflage
 from fl.attacks.crafted import unit
 from fl.defenses.head import head_bias
@@ -42,7 +42,7 @@ class Impostor(Camouflage):
     strength: NonNegativeFloat = 1.4
     """The multiple of the median norm. The default is just above `gauntlet`'s bound."""
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         sent = super().rewrite(trained, view)
         if sent is not None and (bias := head_bias(view.network)):
             sent.rows[:, bias] = 0.1 * trained.own.rows[:, bias]
@@ -71,6 +71,8 @@ def _gradient(view: View) -> torch.Tensor:
     x, y = view.workshop.examples(*view.workshop.everyone, most=_SAMPLE)
     with torch.enable_grad():
         update = torch.zeros_like(view.weights, requires_grad=True)
-        logits = view.workshop.logits(x, Sent(update[None, view.parameters], view.stats[None]))
+        logits = view.workshop.logits(
+            x, ClientUpdates(update[None, view.parameters], view.stats[None])
+        )
         (gradient,) = torch.autograd.grad(torch.nn.functional.cross_entropy(logits, y), update)
     return gradient.nan_to_num()

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from fl.attacks.base import DataView, Sent, UpdatesView, View
+from fl.attacks.base import ClientUpdates, DataView, UpdatesView, View
 from fl.attacks.crafted import require_benign_knowledge, with_mean_stats
 from fl.attacks.trigger import Trigger
 from fl.attacks.workshop import Data, Sgd
@@ -68,7 +68,7 @@ class Layerwise(Trigger):
         self._check_data(scene)
         return self._targeted(self.mixture(local, rank, scene)[0]), local
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if not len(trained.known.rows):
             view.notes.append("layerwise knows no update: attackers sent what they trained")
             return None
@@ -98,16 +98,16 @@ class Layerwise(Trigger):
             Data(x[seen], y[seen]), pooled, start=clean, epochs=1, optimizer=ANALYSIS
         )
 
-        def success(base: Sent, donor: Sent, chosen: Sequence[slice]) -> float:
+        def success(base: ClientUpdates, donor: ClientUpdates, chosen: Sequence[slice]) -> float:
             row = _grafted(base.rows[0], donor.rows[0], chosen)
-            return workshop.accuracy(Data(x[held], y[held]), Sent(row[None], base.stats))
+            return workshop.accuracy(Data(x[held], y[held]), ClientUpdates(row[None], base.stats))
 
         ranked = sorted(spans, key=lambda span: success(bad, clean, [span]))
         needed = self.tau * success(bad, clean, [])
         prefixes = (ranked[:count] for count in range(1, len(ranked)))
         return next((one for one in prefixes if success(clean, bad, one) >= needed), ranked)
 
-    def _fitted(self, data: Data, view: View) -> Sent:
+    def _fitted(self, data: Data, view: View) -> ClientUpdates:
         model = None
         for done in range(0, self.epochs, CHECK_EVERY):
             epochs = min(CHECK_EVERY, self.epochs - done)

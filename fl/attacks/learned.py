@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from fl.attacks.base import DataView, Sent, View
+from fl.attacks.base import ClientUpdates, DataView, View
 from fl.attacks.stamps import Box, stamp
 from fl.attacks.triggered import Triggered
 from fl.attacks.workshop import Data
@@ -33,7 +33,7 @@ def inside(boxes: Sequence[Box], x: torch.Tensor) -> torch.Tensor:
     return torch.as_tensor(marked[0, :, :, 0] > 0, device=x.device)
 
 
-def loss_of(view: View, batch: Data, model: Sent | None = None) -> torch.Tensor:
+def loss_of(view: View, batch: Data, model: ClientUpdates | None = None) -> torch.Tensor:
     """The cross-entropy of the global model, or of another."""
     return torch.nn.functional.cross_entropy(view.workshop.logits(batch.x, model), batch.y)
 
@@ -103,7 +103,7 @@ class LearnedBackdoor(Triggered):
             return [poisoned, clean if len(clean.y) else own]
         return [Data(*map(torch.cat, zip(poisoned, clean, strict=True)))]
 
-    def local_updates(self, view: View) -> Sequence[Sent] | None:
+    def local_updates(self, view: View) -> Sequence[ClientUpdates] | None:
         workshop, objective = view.workshop, self.objective(view)
         return [
             workshop.train(*self.streams(client, view), objective=objective)

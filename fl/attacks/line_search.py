@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from fl.attacks.base import Sent, UpdatesView, View
+from fl.attacks.base import ClientUpdates, UpdatesView, View
 from fl.attacks.crafted import length, mean_std, with_mean_stats
 from fl.defenses.numerics import norms
 from fl.lazy import torch
@@ -29,7 +29,7 @@ _TIE = 1e-3
 @dataclass(frozen=True)
 class Line:
     name: str
-    origin: Sent
+    origin: ClientUpdates
     direction: torch.Tensor
     """(d,) of length 1, or (m, d) with one for each attacker."""
     scale: float
@@ -37,11 +37,11 @@ class Line:
     turns: bool = False
     """Whether each row is brought back to the length `scale`, so that a step only turns it."""
 
-    def at(self, level: float) -> Sent:
+    def at(self, level: float) -> ClientUpdates:
         rows = self.origin.rows.add(self.direction, alpha=in_float32(2**level * self.scale))
         if self.turns:
             rows = self.scale * torch.nn.functional.normalize(rows, dim=1)
-        return Sent(rows, self.origin.stats.expand(len(rows), -1))
+        return ClientUpdates(rows, self.origin.stats.expand(len(rows), -1))
 
 
 class Best(NamedTuple):
@@ -67,19 +67,19 @@ class Honest:
             "clients": known.take(favoured[torch.arange(len(trained.own.rows)) % len(favoured)]),
         }
 
-    def line(self, name: str, origin: Sent, vector: torch.Tensor) -> Line:
+    def line(self, name: str, origin: ClientUpdates, vector: torch.Tensor) -> Line:
         """The name starts with that of its origin."""
         lengths = length(vector) if vector.dim() == 1 else norms(vector).clamp(min=1e-30)[:, None]
         return Line(
             name, origin, (vector / lengths).to(vector), self._scale, name.startswith("own")
         )
 
-    def ahead(self, outcome: Outcome) -> Sent:
+    def ahead(self, outcome: Outcome) -> ClientUpdates:
         """The model, for the workshop, that is `LOOK_AHEAD` times as far from the honest one."""
         view, update = self._view, self.mean.lerp(outcome.update, LOOK_AHEAD)
         columns = view.network.stat_columns
         stats = outcome.stats if columns is None else view.stats + outcome.update[columns]
-        return Sent(update[None, view.parameters], stats[None])
+        return ClientUpdates(update[None, view.parameters], stats[None])
 
 
 class Search:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
 
-from fl.attacks.base import Sent, UpdatesView, View
+from fl.attacks.base import ClientUpdates, UpdatesView, View
 from fl.attacks.crafted import Crafted, length, unit
 from fl.attacks.history import track_change
 from fl.lazy import torch
@@ -63,7 +63,7 @@ class PoisonedFl(Crafted):
                 view.notes.append(f"poisonedfl lowered its scale to {memory['scale']:.3g}")
             memory.update(tested=view.round, anchor=memory["weights"])
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent | None:
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if "change" not in view.memory:
             view.notes.append("poisonedfl has seen no round yet: attackers sent honest updates")
             return None

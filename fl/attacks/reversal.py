@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat
 
-from fl.attacks.base import Attack, Sent, UpdatesView, View
+from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.attacks.crafted import Crafted
 from fl.lazy import torch
 from fl.settings.registry import register
@@ -31,8 +31,8 @@ class SignFlip(Attack):
     strength: NonNegativeFloat = 1.0
     """The factor on the negated update."""
 
-    def rewrite(self, trained: UpdatesView, view: View) -> Sent:
-        return Sent(-self.strength * trained.own.rows, trained.own.stats)
+    def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates:
+        return ClientUpdates(-self.strength * trained.own.rows, trained.own.stats)
 
 
 @register

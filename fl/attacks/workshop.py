@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from fl.lazy import torch
 
 if TYPE_CHECKING:
-    from fl.attacks.base import Objective, Sent, StackObjective
+    from fl.attacks.base import ClientUpdates, Objective, StackObjective
 
 
 class Data(NamedTuple):
@@ -26,7 +26,7 @@ class Sgd(NamedTuple):
 
 
 class Workshop(Protocol):
-    """A `model` is a `Sent` of one row: an update on the global parameters, and statistics."""
+    """A `model` is one row of `ClientUpdates`: an update and its BatchNorm statistics."""
 
     clients: list[int]
     """The ids of this round's attackers, in the order of their rows."""
@@ -47,20 +47,20 @@ class Workshop(Protocol):
     def batches(self, data: Data, epochs: int = 1) -> Iterator[Data]:
         """Full batches of the cell's size, from shuffled passes."""
 
-    def logits(self, x: torch.Tensor, model: Sent | None = None) -> torch.Tensor:
+    def logits(self, x: torch.Tensor, model: ClientUpdates | None = None) -> torch.Tensor:
         """The global model's, or another's, in eval mode. Gradients reach `x` and the update."""
 
-    def accuracy(self, data: Data, model: Sent | None = None) -> float: ...
+    def accuracy(self, data: Data, model: ClientUpdates | None = None) -> float: ...
 
     def train(
         self,
         *streams: Data,
-        start: Sent | None = None,
+        start: ClientUpdates | None = None,
         epochs: int | None = None,
         optimizer: Sgd | None = None,
         rate: float = 1.0,
         objective: Objective | StackObjective | None = None,
-    ) -> Sent:
+    ) -> ClientUpdates:
         """A model trained as a client's is, but with no augmentation. Nobody else sees it.
 
         Each step joins a batch of each stream. `rate` is a factor on the optimiser's. The

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from fl.audit.measuring import Train
-from fl.cells.folder import CellFolder
-from fl.cells.identity import Cell
 from fl.errors import unknown
 from fl.files import atomic
 from fl.launch.sweeps import sweep
 from fl.settings.reading import read_yaml
+from fl.store.folder import CellFolder
+from fl.store.identity import Cell
 
 if TYPE_CHECKING:
     import pandas as pd

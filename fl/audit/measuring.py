@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fl.audit.scope import Scope
 from fl.audit.suite import Trial
-from fl.cells.identity import Cell, plain_id
 from fl.errors import InputError
+from fl.store.identity import Cell, plain_id
 from fl.studies.states import FINISHED
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from fl.audit.measuring import Score
 from fl.audit.procedure import KEEPS, Audit, Finding
 from fl.audit.suite import SHORTENED
 from fl.audit.writing import Written
-from fl.cells.identity import Cell
 from fl.report.axes import text
 from fl.report.metrics import DIVERGED
 from fl.report.remarks import Remarked, summarized
 from fl.settings.schema import RUNTIME
+from fl.store.identity import Cell
 
 CAVEAT = (
     "This is an upper bound on robustness, not a proof: an attack that was not tried may do worse."

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fl.cells.identity import Cell
 from fl.errors import InputError
 from fl.settings import registry
 from fl.settings.schema import Settings
 from fl.settings.values import spelling
+from fl.store.identity import Cell
 from fl.studies.study import about
 
 SHARES = (0.1, 0.2, 0.3, 0.4)

@@ -6,11 +6,11 @@ from typing import Any
 
 from fl.attacks.base import Attack
 from fl.audit.scope import Scope
-from fl.cells.identity import Cell
 from fl.errors import InputError
 from fl.report.axes import text
 from fl.settings import registry
 from fl.settings.method import Method
+from fl.store.identity import Cell
 
 SHORTENED: dict[str, dict[str, Any]] = {
     "a3fl": {"passes": 10, "unlearn_epochs": 1},

@@ -10,7 +10,6 @@ from typing import Any
 from fl.audit import study
 from fl.audit.benchmark import VERSION, Tier, borrow
 from fl.audit.procedure import Audit
-from fl.cells.identity import slug
 from fl.errors import InputError
 from fl.launch.plan import make_plan
 from fl.report.build import write_study
@@ -21,6 +20,7 @@ from fl.report.layout import Box, lay_out
 from fl.report.spec import read_report
 from fl.report.tables import parts_of
 from fl.settings.schema import RUNTIME
+from fl.store.identity import slug
 from fl.studies.study import read_study
 
 _NAMED = 3

@@ -11,8 +11,8 @@ from fl.bench.peers import PEERS, installed_peers
 from fl.bench.textbook import Textbook
 from fl.bench.timing import interleaved
 from fl.bench.workloads import CROSS_SILO, DEMO, Bench
-from fl.engine.clock import PHASES
-from fl.engine.results import peak_memory_mb
+from fl.engine.metrics.clock import PHASES
+from fl.engine.runner.output import peak_memory_mb
 from fl.engine.simulation import Simulation
 
 Section = dict[str, dict[str, Any]]

@@ -13,7 +13,7 @@ from fl import __version__
 from fl.bench import lora, methods, peer_rules, rounds
 from fl.bench.workloads import Bench
 from fl.engine.hardware import configured, hardware_name, pick_device
-from fl.engine.results import peak_memory_mb
+from fl.engine.runner.output import peak_memory_mb
 from fl.errors import unknown
 from fl.files import write_json
 

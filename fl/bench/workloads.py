@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from fl import data
-from fl.cells.identity import Cell
 from fl.data.examples import Dataset, Examples
 from fl.engine.simulation import Simulation
 from fl.models.precision import has_bf16
+from fl.store.identity import Cell
 
 NEVER = 10**9
 CROSS_DEVICE = {"dataset": "cifar10", "attack": "lie", "defense": "fedgram"}

@@ -22,8 +22,8 @@ def command(
     out: Annotated[Path, typer.Option(help="The JSON file to write.")] = Path("bench.json"),
 ) -> None:
     """Time rounds against a textbook loop and other libraries, and time each method."""
-    from fl.cells.identity import Cell
     from fl.settings.reading import parse_assignments
+    from fl.store.identity import Cell
 
     overrides = parse_assignments(settings or [])
     checked = Cell.of(overrides).settings

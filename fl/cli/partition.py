@@ -20,10 +20,10 @@ def command(
     import numpy as np
 
     from fl import data
-    from fl.cells.identity import Cell
     from fl.data.partition import make_partition
     from fl.data.shared import shared_partition
     from fl.settings.reading import read_arguments
+    from fl.store.identity import Cell
 
     s = Cell.of(read_arguments(arguments or ())).settings
     dataset = data.load(s.dataset, s)

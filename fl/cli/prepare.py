@@ -10,8 +10,8 @@ def command(cell: Path) -> None:
     import json
 
     from fl import data
-    from fl.cells.identity import Cell
     from fl.settings.resolve import resolve
+    from fl.store.identity import Cell
 
     thawed = Cell(resolve(json.loads(cell.read_bytes())))
     thawed.fetch()

@@ -18,8 +18,8 @@ def command(
     ] = False,
 ) -> None:
     """Train one cell. Run it again and it resumes."""
-    from fl.cells.store import Store, cell_alone
     from fl.settings.reading import read_arguments
+    from fl.store.placement import Store, cell_alone
 
     given = read_arguments(arguments or ())
     if out is None:
@@ -29,7 +29,7 @@ def command(
     else:
         cell = cell_alone(given, out)
 
-    from fl.engine.api import run_alone
+    from fl.engine.runner.api import run_alone
 
     result = run_alone(cell, out, rerun_stale)
     print(f"{result.status}: {out}")

@@ -22,10 +22,10 @@ def command(
     rerun_stale: RerunStale = False,
 ) -> None:
     """Train a grid of cells without a study file, and print a row for each."""
-    from fl.cells.folder import METRICS
     from fl.errors import InputError
     from fl.launch.sweeps import sweep
     from fl.settings.reading import parse_assignments
+    from fl.store.folder import METRICS
     from fl.studies.grids import Grid
     from fl.studies.states import FINISHED
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fl.attacks.base import Attack, Sent, View
+from fl.attacks.base import Attack, ClientUpdates, View
 from fl.defenses.numerics import finite_rows
-from fl.engine.batches import Schedule, gather, schedule, to_device
-from fl.engine.federation import Federation
+from fl.engine.data.batches import Schedule, gather, schedule, to_device
+from fl.engine.data.federation import Federation
 from fl.engine.hardware import Choice
 from fl.engine.memory import ClientMemory
 from fl.engine.round import Round
@@ -69,7 +69,9 @@ class Clients:
         if s.worker_momentum:
             momentum = ClientMemory(state, "momentum", torch.zeros_like(state.weights))
             momentum.smooth(clients, rows, s.worker_momentum)
-        round.sent = self._send(state, clients, round.schedules, round.buffers, Sent(rows, stats))
+        round.sent = self._send(
+            state, clients, round.schedules, round.buffers, ClientUpdates(rows, stats)
+        )
 
     def train_server(self, number: int, state: State, size: int) -> Tensor:
         """The update of a client that holds the first `size` examples of the server's pool."""
@@ -77,10 +79,12 @@ class Clients:
         rng = stream(s.seed, "server batches", number)
         schedules = [schedule([self._federation.pool[:size]], rng, s)]
         buffers = self._start_buffers(state, [client])
-        trained = Sent(*self.engine.train(self._task(number, state, schedules, buffers)))
+        trained = ClientUpdates(*self.engine.train(self._task(number, state, schedules, buffers)))
         return self._send(state, [client], schedules, buffers, trained).rows[0]
 
-    def train_absent_attackers(self, round: Round, state: State) -> tuple[np.ndarray, Sent]:
+    def train_absent_attackers(
+        self, round: Round, state: State
+    ) -> tuple[np.ndarray, ClientUpdates]:
         """Those outside the round, and what they would send if honest. They keep nothing of it."""
         s, federation = self._settings, self._federation
         absent = np.setdiff1d(federation.attackers, round.clients)
@@ -95,7 +99,7 @@ class Clients:
         size = len(federation.attackers) if self._keeps_shape else 0
         trained = self.engine.train(self._task(round.number, state, schedules, buffers, size))
         rows, stats = (part[: len(clients)] for part in trained)
-        return absent, self._send(state, [], schedules, buffers, Sent(rows, stats))
+        return absent, self._send(state, [], schedules, buffers, ClientUpdates(rows, stats))
 
     def rate(self, number: int) -> float:
         return self._settings.lr * power(self._settings.lr_decay, number - 1)
@@ -114,8 +118,13 @@ class Clients:
         return state.buffers.expand(len(clients), -1)
 
     def _send(
-        self, state: State, clients: list[int], schedules: list[Schedule], start: Tensor, own: Sent
-    ) -> Sent:
+        self,
+        state: State,
+        clients: list[int],
+        schedules: list[Schedule],
+        start: Tensor,
+        own: ClientUpdates,
+    ) -> ClientUpdates:
         """Let the clients keep their new buffers, and give their updates the form that is sent."""
         s = self._settings
         if (s.client_buffers, s.update_vector) == ("global", "parameters"):
@@ -126,7 +135,7 @@ class Clients:
         self.keep_buffers(state, clients, buffers)
         if s.update_vector == "parameters":
             return own
-        return Sent(torch.cat([own.rows, buffers - state.buffers], 1), own.stats[:, :0])
+        return ClientUpdates(torch.cat([own.rows, buffers - state.buffers], 1), own.stats[:, :0])
 
     def _train_groups(self, round: Round, state: State, view: View | None) -> tuple[Tensor, Tensor]:
         """Attackers are a group apart if they train otherwise, or may not need to train."""
@@ -165,7 +174,7 @@ class Clients:
             rows[apart], stats[apart] = self._train_apart(round, state, apart, objective, relabel)
         return rows, stats
 
-    def _joined(self, models: Sequence[Sent], shape: torch.Size) -> tuple[Tensor, Tensor]:
+    def _joined(self, models: Sequence[ClientUpdates], shape: torch.Size) -> tuple[Tensor, Tensor]:
         if [model.rows.shape for model in models] != [(1, shape[1])] * shape[0]:
             raise InputError(
                 f"local_updates of the attack '{self._attack.name}' must give a model from "

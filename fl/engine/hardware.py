@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from fl.engine import cards
+from fl.engine import cuda_compatibility
 from fl.errors import InputError
 from fl.models.kernels import cpu_norm
 from fl.models.network import Network
@@ -66,16 +66,18 @@ def _check_build(device: torch.device) -> None:
     """PyTorch calls a card available even if it has no code for it."""
     major, minor = torch.cuda.get_device_capability(device)
     capability, built = 10 * major + minor, torch.cuda.get_arch_list()
-    if torch.version.cuda and built and not cards.has_code_for(capability, built):
-        listed = cards.first_card()
-        card = cards.Card(hardware_name(device), listed.driver if listed else None, capability)
-        raise InputError(cards.advice(card, torch.version.cuda))
+    if torch.version.cuda and built and not cuda_compatibility.has_code_for(capability, built):
+        listed = cuda_compatibility.first_card()
+        card = cuda_compatibility.Card(
+            hardware_name(device), listed.driver if listed else None, capability
+        )
+        raise InputError(cuda_compatibility.advice(card, torch.version.cuda))
 
 
 def unusable_card() -> str | None:
     """What to do, if this machine has a card that PyTorch does not see."""
-    card = None if torch.cuda.is_available() else cards.first_card()
-    return cards.advice(card, torch.version.cuda) if card else None
+    card = None if torch.cuda.is_available() else cuda_compatibility.first_card()
+    return cuda_compatibility.advice(card, torch.version.cuda) if card else None
 
 
 def free_bytes(device: torch.device) -> int:

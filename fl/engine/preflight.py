@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from fl.cells.folder import CellFolder
 from fl.errors import InputError
 from fl.models.building import build_for
 from fl.models.network import Network
@@ -14,6 +13,7 @@ from fl.settings import hub
 from fl.settings.limits import check_client_memory
 from fl.settings.method import with_parts
 from fl.settings.schema import LORA, Settings
+from fl.store.folder import CellFolder
 
 
 def network_for(s: Settings, shape: tuple[int, ...], classes: int, device: torch.device) -> Network:

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from fl.cells.privacy import is_plain_mean
 from fl.defenses.apply import Outcome
 from fl.defenses.noise import noisy
 from fl.defenses.numerics import clip_factors, norms, scaled
 from fl.engine.state import Model, State
+from fl.metrics.privacy import is_plain_mean
 from fl.models.network import Network
 from fl.settings.schema import Settings
 from fl.streams import stream

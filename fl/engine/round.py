@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fl.attacks.base import Sent
+from fl.attacks.base import ClientUpdates
 from fl.defenses.base import Server
-from fl.engine.batches import Schedule, schedule
-from fl.engine.federation import Federation
+from fl.engine.data.batches import Schedule, schedule
+from fl.engine.data.federation import Federation
 from fl.settings.schema import Settings
 from fl.streams import stream
 
@@ -32,7 +32,7 @@ class Round:
     """What an attack's queries of the defense have in common."""
     buffers: Tensor = field(init=False)
     """The statistics and counters that each starts from."""
-    sent: Sent = field(init=False)
+    sent: ClientUpdates = field(init=False)
     """Only the round holds the updates, so replacing them frees their memory."""
     hostile: Tensor = field(init=False)
     """Whose update differs from an honest one. An attacker may lie low."""

@@ -6,20 +6,20 @@ from typing import Any
 import torch
 
 from fl.data.examples import Dataset
-from fl.engine.attackers import Attackers
+from fl.engine.attackers.control import ControlRun
+from fl.engine.attackers.side import Attackers
+from fl.engine.attackers.triggers import Triggers
+from fl.engine.attackers.workshop import Workshops
 from fl.engine.clients import Clients
-from fl.engine.clock import Clock
-from fl.engine.coordinator import Coordinator
-from fl.engine.evaluation import Evaluator
-from fl.engine.federation import Federation
+from fl.engine.data.federation import Federation
 from fl.engine.hardware import choose
-from fl.engine.ledger import Ledger
+from fl.engine.metrics.clock import Clock
+from fl.engine.metrics.evaluation import Evaluator
+from fl.engine.metrics.recorder import MetricsRecorder
 from fl.engine.preflight import network_for
 from fl.engine.round import Draws
+from fl.engine.server import FederatedServer
 from fl.engine.state import State
-from fl.engine.triggers import Triggers
-from fl.engine.twin import Twin
-from fl.engine.workshop import Workshops
 from fl.models.fast_paths import FastPaths
 from fl.models.whole import WholeNetwork
 from fl.settings.schema import Settings
@@ -44,13 +44,13 @@ class Simulation:
         seen = WholeNetwork(network) if s.update_vector == "state_dict" else network
         self.draws = Draws(s, federation, device)
         self.clients = Clients(s, federation, network, choice, self.paths)
-        self.coordinator = Coordinator(s, federation, seen, self.clients)
+        self.coordinator = FederatedServer(s, federation, seen, self.clients)
         workshops = Workshops(federation, network, self.clients)
         triggers = Triggers(s, federation, workshops)
         self._attackers = Attackers(s, seen, self.clients, self.coordinator, workshops, triggers)
-        self._twin = Twin(triggers.with_twin, self.draws, self.clients, self.coordinator)
+        self._twin = ControlRun(triggers.with_twin, self.draws, self.clients, self.coordinator)
         evaluator = Evaluator(federation, network, self.clients.engine)
-        self.ledger = Ledger(s, federation, evaluator, triggers)
+        self.recorder = MetricsRecorder(s, federation, evaluator, triggers)
         self._clock = Clock(device)
 
     @property
@@ -78,7 +78,7 @@ class Simulation:
                 outcome = self.coordinator.screen(round, state)
                 model = self.coordinator.step(round, state, outcome)
             with phase("evaluation"):
-                row = self.ledger.measure(round, state, outcome, model)
+                row = self.recorder.measure(round, state, outcome, model)
         state.remarks += [remark for remark in self.paths.remarks if remark not in state.remarks]
         return row
 

@@ -4,12 +4,12 @@ import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from fl.cells.identity import Cell
-from fl.cells.queue import Unanswered
 from fl.errors import InputError
 from fl.launch import sbatch
 from fl.launch.resources import Resources, packed
 from fl.launch.saying import say
+from fl.scheduler import SchedulerUnavailable
+from fl.store.identity import Cell
 
 
 def check_here(cells: Iterable[Cell]) -> None:
@@ -40,5 +40,5 @@ def check_request(asked: Resources) -> None:
     # SLURM would queue a job above its partition's time limit, but refuses such a minimum.
     options.setdefault("time-min", options["time"])
     # A full queue or an absent controller says nothing against the request.
-    with suppress(sbatch.QueueFull, Unanswered):
+    with suppress(sbatch.QueueFull, SchedulerUnavailable):
         sbatch.try_out(options)

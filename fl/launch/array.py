@@ -14,8 +14,6 @@ from pathlib import Path
 
 import submitit
 
-from fl.cells.identity import Cell
-from fl.cells.queue import Job, own_user, plain_environment
 from fl.launch import sbatch
 from fl.launch.board import Board, board_entries
 from fl.launch.dispatch import Dispatcher, Order
@@ -25,6 +23,8 @@ from fl.launch.pool import Pool
 from fl.launch.resources import Resources, packed
 from fl.launch.saying import say
 from fl.launch.tasks import Task
+from fl.scheduler import Job, own_user, plain_environment
+from fl.store.identity import Cell
 
 _MAX_TASKS = 1000
 """SLURM's usual MaxArraySize allows no more, so larger sweeps are packed tighter."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fl.cells.attempts import is_running, progress_of, read_attempt
-from fl.cells.folder import CellFolder
 from fl.launch.saying import say
 from fl.launch.tasks import result_stamp
+from fl.store.attempts import is_running, progress_of, read_attempt
+from fl.store.folder import CellFolder
 from fl.studies.cost import duration, estimate
 
 if TYPE_CHECKING:

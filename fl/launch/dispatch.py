@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from fl.cells import holders
-from fl.cells.attempts import Attempt, is_running
-from fl.cells.folder import CellFolder
-from fl.cells.jobs import forget_job, read_job, record_job
-from fl.cells.queue import UNKNOWN, Job, Queue, Sighting, Unanswered, jobs_of, own_user
 from fl.launch import sbatch
 from fl.launch.endings import note_refusal, settle
 from fl.launch.grants import Grant, next_grant, steps_down
 from fl.launch.saying import say
 from fl.launch.tasks import Submission, Task
+from fl.scheduler import UNKNOWN, Job, JobStatus, Queue, SchedulerUnavailable, jobs_of, own_user
+from fl.store import lease as holders
+from fl.store.attempts import Attempt, is_running
+from fl.store.folder import CellFolder
+from fl.store.jobs import forget_job, read_job, record_job
 
 OUTAGE_SECONDS = 1800
 _SURE = 3
@@ -88,7 +88,7 @@ class Dispatcher:
             if not self._paused and not self._abandoned:
                 self._submit()
                 self._away_since = None
-        except Unanswered as error:
+        except SchedulerUnavailable as error:
             self._wait_for_controller(error)
         if polls:
             self._due = time.monotonic() + self._interval
@@ -104,7 +104,7 @@ class Dispatcher:
         sent = [task.submission for task in self.tasks if task.submission]
         try:
             sbatch.cancel(one.job for one in sent)
-        except Unanswered as error:
+        except SchedulerUnavailable as error:
             say(f"Error: {error}")
             return
         for one in sent:
@@ -124,7 +124,7 @@ class Dispatcher:
                 if seen.state == "PENDING" and seen.reason not in _USUAL_REASONS:
                     self._say_once(f"SLURM keeps jobs waiting: {seen.reason}.")
 
-    def _held(self, task: Task, sent: Submission, seen: Sighting) -> None:
+    def _held(self, task: Task, sent: Submission, seen: JobStatus) -> None:
         """SLURM would keep the job in the queue for ever."""
         sent.odd_polls += 1
         if sent.odd_polls < _SURE:
@@ -137,9 +137,9 @@ class Dispatcher:
             _forget(sent)
             task.submission = None
         else:
-            self._ended(task, sent, Sighting("FAILED", seen.reason))
+            self._ended(task, sent, JobStatus("FAILED", seen.reason))
 
-    def _ended(self, task: Task, sent: Submission, seen: Sighting) -> None:
+    def _ended(self, task: Task, sent: Submission, seen: JobStatus) -> None:
         folders = list(sent.rounds)
         if seen.state == "COMPLETED":
             task.accept_results(folders)
@@ -236,7 +236,7 @@ class Dispatcher:
                 note_refusal(folder, cause)
             self._abandon(f"{cause} `fl doctor --slurm` shows the site's limits.")
 
-    def _wait_for_controller(self, error: Unanswered) -> None:
+    def _wait_for_controller(self, error: SchedulerUnavailable) -> None:
         self._paused = True
         if self._away_since is None:
             self._away_since = time.monotonic()

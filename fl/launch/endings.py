@@ -4,17 +4,17 @@ import time
 from contextlib import suppress
 from typing import Literal
 
-from fl.cells import holders
-from fl.cells.attempts import Attempt, CellBusy, exclusive, progress_of, read_attempt, write_attempt
-from fl.cells.folder import CellFolder
-from fl.cells.jobs import how_it_ended, why_unreached
-from fl.cells.queue import UNKNOWN, Job, Sighting
 from fl.launch.grants import Grant, record_grant, taken_up_by
+from fl.scheduler import UNKNOWN, Job, JobStatus
+from fl.store import lease as holders
+from fl.store.attempts import Attempt, CellBusy, exclusive, progress_of, read_attempt, write_attempt
+from fl.store.folder import CellFolder
+from fl.store.jobs import how_it_ended, why_unreached
 
 _STOPPED_FROM_OUTSIDE = ("CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
 
 
-def settle(folder: CellFolder, job: Job, seen: Sighting, grant: Grant) -> Attempt | None:
+def settle(folder: CellFolder, job: Job, seen: JobStatus, grant: Grant) -> Attempt | None:
     """Add what SLURM knows to the cell's last attempt. None if another process holds the cell."""
     if seen.state != UNKNOWN:
         holders.release(folder, job.id)

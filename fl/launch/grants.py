@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fl.cells.attempts import read_attempt
-from fl.cells.folder import CellFolder, has_fields
-from fl.cells.queue import own_job_id
 from fl.files import write_json
+from fl.scheduler import own_job_id
+from fl.store.attempts import read_attempt
+from fl.store.folder import CellFolder, has_fields
 
 _FILE = "grant.json"
 _EARLY_SECONDS = 120

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fl.cells.fingerprints import DISPUTED
-from fl.cells.identity import Cell
 from fl.data.shared import auxiliary_path, partition_path
 from fl.launch.plan import Plan
 from fl.launch.resources import Resources, packed
 from fl.settings import hub
+from fl.store.fingerprint import DISPUTED
+from fl.store.identity import Cell
 from fl.studies.states import cell_folder
 from fl.studies.study import cell_files
 

@@ -7,10 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fl.cells.fingerprints import is_users
-from fl.cells.folder import CellFolder
-from fl.cells.identity import Cell
-from fl.cells.store import Store, claim, migrate
 from fl.errors import InputError
 from fl.files import write_json
 from fl.launch.frozen import frozen
@@ -19,6 +15,10 @@ from fl.launch.tasks import result_stamp
 from fl.report.spec import check as check_report
 from fl.settings import hub
 from fl.settings.resolve import is_path
+from fl.store.fingerprint import is_users
+from fl.store.folder import CellFolder
+from fl.store.identity import Cell
+from fl.store.placement import Store, claim, migrate
 from fl.studies.cost import counted, estimate
 from fl.studies.manifest import check_replaces, placed, write_manifest
 from fl.studies.records import Record

@@ -15,7 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from fl.cells.attempts import (
+from fl.launch.grants import Grant, record_grant
+from fl.launch.saying import say
+from fl.launch.worker import MARK, Answer
+from fl.store.attempts import (
     CellBusy,
     exclusive,
     is_running,
@@ -23,10 +26,7 @@ from fl.cells.attempts import (
     read_attempt,
     write_attempt,
 )
-from fl.cells.folder import CellFolder
-from fl.launch.grants import Grant, record_grant
-from fl.launch.saying import say
-from fl.launch.worker import MARK, Answer
+from fl.store.folder import CellFolder
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from fl.cells.identity import Cell
 from fl.errors import InputError
 from fl.launch.extra import read_extra
 from fl.launch.grants import Grant
 from fl.settings import registry
 from fl.settings.values import Strict, spelling, validated
+from fl.store.identity import Cell
 
 
 class Resources(Strict):

@@ -8,16 +8,16 @@ from typing import Any
 
 from fl import data
 from fl.attacks.base import Attack
-from fl.cells.identity import Cell
 from fl.data.arrays import DataAbsent
 from fl.data.examples import Dataset
 from fl.data.loading import READING
-from fl.engine.holdings import Holdings
+from fl.engine.data.client_data import ClientData
 from fl.errors import InputError
 from fl.launch.frozen import frozen
 from fl.models.catalog import NAMES, check_shape
 from fl.settings.method import Method, with_parts
 from fl.settings.schema import LORA, Settings
+from fl.store.identity import Cell
 from fl.studies.study import about
 
 _SOURCE = ("dataset", "data_dir", *READING)
@@ -71,7 +71,7 @@ def _check_data(cells: list[Cell], dataset: Dataset) -> None:
         with about(f"Cell {cell.id}"):
             check_shape(s.model, dataset.shape)
             if key not in dealt and all(data.digest(name, s) for name in cell.data_sets.values()):
-                Holdings(s, dataset)
+                ClientData(s, dataset)
         dealt.add(key)
 
 

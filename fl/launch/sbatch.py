@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from fl.cells.queue import Job, Unanswered, ask, call, one_line, own_user
 from fl.errors import InputError
 from fl.launch.extra import Options, read_extra
 from fl.launch.grants import Grant
 from fl.launch.resources import Resources, is_gpu
+from fl.scheduler import Job, SchedulerUnavailable, ask, call, one_line, own_user
 
 _AWAY = re.compile(
     "Unable to contact|timed out|temporarily|Zero Bytes|standby mode|Connection refused"
@@ -116,19 +116,21 @@ def _sbatch(options: Options, own: list[str], script: str = "") -> str:
 
 
 def refusal(options: Options, said: str) -> Exception:
-    """sbatch's complaint as Unanswered, QueueFull or Refused."""
+    """sbatch's complaint as SchedulerUnavailable, QueueFull or Refused."""
     why = one_line(said)
     if _FULL.search(why) or ("job submit limit" in why and not _NAMED_LIMIT.search(why)):
         return QueueFull(why)
-    return Unanswered(why) if _AWAY.search(why) else Refused(options, why)
+    return SchedulerUnavailable(why) if _AWAY.search(why) else Refused(options, why)
 
 
 def cancel(jobs: Iterable[Job]) -> None:
-    """Raises Unanswered, with the command to type later."""
+    """Raises SchedulerUnavailable, with the command to type later."""
     jobs = list(jobs)
     for address in {tuple(job.address) for job in jobs}:
         command = ["scancel", *address, *(job.id for job in jobs if tuple(job.address) == address)]
         try:
             ask(*command)
-        except Unanswered as error:
-            raise Unanswered(f"{error}. To stop the jobs, type: {' '.join(command)}") from None
+        except SchedulerUnavailable as error:
+            raise SchedulerUnavailable(
+                f"{error}. To stop the jobs, type: {' '.join(command)}"
+            ) from None

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl.cells.queue import Job
 from fl.launch import sbatch
 from fl.launch.dispatch import Order
 from fl.launch.jobs import train_options
+from fl.scheduler import Job
 
 
 @dataclass

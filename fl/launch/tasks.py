@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fl.cells.attempts import Attempt, progress_of, read_attempt
-from fl.cells.folder import CellFolder
-from fl.cells.queue import Job, Sighting
 from fl.launch.grants import Grant
 from fl.launch.resources import Resources
+from fl.scheduler import Job, JobStatus
+from fl.store.attempts import Attempt, progress_of, read_attempt
+from fl.store.folder import CellFolder
 
 _MISHAPS = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
 _MAX_MISHAPS = 20
@@ -67,7 +67,7 @@ class Task:
         self.submission = Submission(job, grant, rounds)
 
     def judge(
-        self, sent: Submission, seen: Sighting, attempts: Mapping[CellFolder, Attempt]
+        self, sent: Submission, seen: JobStatus, attempts: Mapping[CellFolder, Attempt]
     ) -> None:
         """Give up the cells that another job would not help. `attempts` has the unfinished ones."""
         for folder, attempt in attempts.items():

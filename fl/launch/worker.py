@@ -10,10 +10,10 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from fl.cells.attempts import CellBusy, exclusive, set_damage_aside
-from fl.cells.folder import CellFolder
 from fl.errors import InputError, Interrupted
 from fl.settings import plugins
+from fl.store.attempts import CellBusy, exclusive, set_damage_aside
+from fl.store.folder import CellFolder
 
 MARK = "\0fl-worker "
 
@@ -30,9 +30,9 @@ class Answer(NamedTuple):
 def _train(folder: CellFolder, rerun_stale: bool, gpus: int, pretraining: bool) -> str:
     import torch
 
-    from fl.cells.store import thaw
     from fl.engine.hardware import unusable_card
-    from fl.engine.runner import run_cell
+    from fl.engine.runner.cell import run_cell
+    from fl.store.placement import thaw
 
     if gpus and not torch.cuda.is_available():
         cure = unusable_card() or (

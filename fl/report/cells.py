@@ -8,14 +8,14 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
-from fl.cells.folder import CellFolder
-from fl.cells.remarks import remarks_of
+from fl.metrics.remarks import remarks_of
 from fl.report import searched, stored
 from fl.report.metrics import BUILT_IN, LATER
 from fl.report.versions import Source, disputed, versions_of
 from fl.settings.baseline import BASELINE
 from fl.settings.schema import RUNTIME
 from fl.settings.server import PARAMETERS
+from fl.store.folder import CellFolder
 from fl.studies.states import FINISHED, cell_folder, cell_state
 
 ROLES = ("attack", "watch", "defense")

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from scipy.special import stdtrit
 
-from fl.cells.divergence import AT_CHANCE
+from fl.metrics.divergence import AT_CHANCE
 from fl.report.cells import Row
 from fl.report.metrics import BUILT_IN, METRICS
 from fl.report.own_metrics import measure

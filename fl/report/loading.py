@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from fl.cells.folder import CellFolder
 from fl.errors import InputError
 from fl.report.cells import Row, read_rows
 from fl.report.summary import frame_of, summary_frame
+from fl.store.folder import CellFolder
 from fl.studies.manifest import current_manifest, find_manifests
 from fl.studies.origins import refresh_digests
 from fl.studies.records import FILE, Record, entries_of

@@ -11,13 +11,13 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from fl.cells.folder import CellFolder
 from fl.errors import InputError
 from fl.report import stored
 from fl.report.metrics import BUILT_IN, METRICS, Metric, stored_as
 from fl.settings import plugins, registry
 from fl.settings.imports import own_modules
 from fl.settings.reading import read_yaml
+from fl.store.folder import CellFolder
 from fl.studies.paths import Anchor
 from fl.studies.records import Record
 from fl.studies.study import plugins_of

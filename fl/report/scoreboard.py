@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fl.cells.folder import CellFolder
 from fl.errors import InputError
 from fl.report.axes import grouped
 from fl.report.cells import Row, flatten, read_rows
 from fl.report.entries import Entry
 from fl.report.published import Match, Printed, fedgram
+from fl.store.folder import CellFolder
 from fl.studies.records import read_recorded, study_names
 from fl.studies.states import FINISHED, cell_state
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fl.cells.divergence import as_lost
-from fl.cells.folder import CellFolder
-from fl.cells.lifespan import lifespan
+from fl.metrics.divergence import as_lost
+from fl.metrics.lifespan import lifespan
+from fl.store.folder import CellFolder
 
 if TYPE_CHECKING:
     import numpy as np

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from fl.cells.folder import METRICS
 from fl.report.cells import GROUPS, ROLES, Row, read_rows
 from fl.report.metrics import LATER
 from fl.report.versions import listed
+from fl.store.folder import METRICS
 
 _METRICS = (
     *(*METRICS, "validation_accuracy", "late_accuracy", "epsilon"),

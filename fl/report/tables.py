@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from statistics import fmean
 
-from fl.cells.divergence import AT_CHANCE
+from fl.metrics.divergence import AT_CHANCE
 from fl.report import derived
 from fl.report.axes import ABSENT, Arrangement, grouped, text
 from fl.report.breaking import breaking_points

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fl.cells.absence import Seen, as_last_seen
-from fl.cells.identity import Cell
-from fl.cells.locations import is_outside, location
-from fl.cells.store import Store
 from fl.errors import InputError
 from fl.files import atomic
 from fl.settings import hub, registry
 from fl.settings.plugins import Refused, refusing
 from fl.settings.reading import read_yaml
+from fl.store.absence import Seen, as_last_seen
+from fl.store.identity import Cell
+from fl.store.locations import is_outside, location
+from fl.store.placement import Store
 from fl.studies.origins import origin_of, refresh_digests, settle_absent, write_hints
 from fl.studies.paths import Anchor, with_paths
 from fl.studies.records import (

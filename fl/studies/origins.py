@@ -12,9 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from fl import data
-from fl.cells.fingerprints import DISPUTED, Fingerprint, lineage
-from fl.cells.identity import reading_of, weights_digest
-from fl.cells.locations import absolute, is_outside, location, project_of
 from fl.data.opened import READ_BY
 from fl.errors import InputError
 from fl.files import write_json
@@ -22,6 +19,9 @@ from fl.models.pretrained import files as pretrained
 from fl.settings import hub
 from fl.settings.plugins import by_code, code_digest
 from fl.settings.schema import Settings
+from fl.store.fingerprint import DISPUTED, Fingerprint, lineage
+from fl.store.identity import reading_of, weights_digest
+from fl.store.locations import absolute, is_outside, location, project_of
 from fl.studies.records import Record, entries_of, hints_path
 from fl.studies.states import cell_folder
 from fl.studies.study import Study, located, with_parents

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
-from fl.cells.remarks import remarks_of
+from fl.metrics.remarks import remarks_of
 from fl.studies.cost import counted, estimate
 from fl.studies.states import FINISHED, CellState, State, cell_folder, cell_state
 

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fl.cells.absence import Seen
-from fl.cells.fingerprints import DISPUTED
-from fl.cells.folder import Damaged, has_fields, is_fingerprint
-from fl.cells.identity import reading_of
-from fl.cells.locations import absolute, is_outside, location, project_of
 from fl.errors import InputError
+from fl.store.absence import Seen
+from fl.store.fingerprint import DISPUTED
+from fl.store.folder import Damaged, has_fields, is_fingerprint
+from fl.store.identity import reading_of
+from fl.store.locations import absolute, is_outside, location, project_of
 from fl.studies.paths import with_paths
 
 FORMAT = 1

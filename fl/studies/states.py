@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from fl.cells import identity
-from fl.cells.attempts import Attempt, is_running, progress_of, read_attempt
-from fl.cells.fingerprints import Fingerprint, differences, lineage
-from fl.cells.folder import CellFolder, Damaged
-from fl.cells.jobs import how_it_ended, read_job, why_unreached
-from fl.cells.queue import Job, Queue, Unanswered
 from fl.errors import InputError
+from fl.scheduler import Job, Queue, SchedulerUnavailable
 from fl.settings import plugins, registry
+from fl.store import identity
+from fl.store.attempts import Attempt, is_running, progress_of, read_attempt
+from fl.store.fingerprint import Fingerprint, differences, lineage
+from fl.store.folder import CellFolder, Damaged
+from fl.store.jobs import how_it_ended, read_job, why_unreached
 
 State = Literal["done", "diverged", "stale", "damaged", "failed", "running", "queued", "missing"]
 
@@ -75,7 +75,7 @@ def _by_job(job: Job, attempt: Attempt | None) -> CellState | None:
         return None
     try:
         seen = _QUEUE.sighting(job)
-    except Unanswered:
+    except SchedulerUnavailable:
         return CellState("queued", None, f"SLURM job {job.id}; SLURM does not answer", *progress)
     if not seen.ended:
         return CellState("queued", None, f"SLURM job {job.id} is {seen}", *progress)

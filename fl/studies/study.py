@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fl.cells.identity import Cell
-from fl.cells.locations import location
-from fl.cells.store import Store
 from fl.errors import InputError, unknown
 from fl.settings import hub
 from fl.settings.plugins import load_plugins, read_afresh
 from fl.settings.reading import plain, read_yaml
 from fl.settings.resolve import is_path
 from fl.settings.schema import RUNTIME, Settings
+from fl.store.identity import Cell
+from fl.store.locations import location
+from fl.store.placement import Store
 from fl.studies.grids import Grid, check_size
 from fl.studies.paths import Anchor, with_paths
 from fl.studies.records import Record

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fl.attacks.base import DataView, Sent, UpdatesView, View
+from fl.attacks.base import ClientUpdates, DataView, UpdatesView, View
 from fl.attacks.workshop import Data
 from fl.data.examples import Dataset, Examples
 from fl.defenses.apply import defend
@@ -66,7 +66,10 @@ class Round:
         self.view = _view(weights, network=network, n=n, **view)
         self.view = replace(self.view, workshop=Affine(self.view.weights))
         stats = self.view.stats + torch.linspace(0, 0.1, n)[:, None]
-        self.known, self.own = Sent(known, stats[len(own) :]), Sent(own.float(), stats[: len(own)])
+        self.known, self.own = (
+            ClientUpdates(known, stats[len(own) :]),
+            ClientUpdates(own.float(), stats[: len(own)]),
+        )
         self.defense = registry.build("defense", defense, Context(n=max(n, 3)))
         self.queries = 0
         probes = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))

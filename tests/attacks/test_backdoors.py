@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from fl.attacks.base import Step
-from fl.cells.identity import Cell
 from fl.data.examples import Examples
 from fl.errors import InputError
 from fl.settings.resolve import resolve
+from fl.store.identity import Cell
 
 OWN_IMAGES = {"indices": [1, 11, 21], "test_indices": [31, 42]}
 

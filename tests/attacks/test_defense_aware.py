@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import fl
-from fl.attacks.base import Sent
+from fl.attacks.base import ClientUpdates
 from fl.defenses.base import Defense
 from fl.defenses.fedgram import FedGraM
 from fl.defenses.krum import Krum
@@ -67,7 +67,7 @@ def test_halving_stops_where_the_real_defense_first_keeps_an_attacker(
             defense if name == "krum_adaptive" else XMAM(noise_can_win=True, precision="float32")
         )
     for size in (0.1 if authors else 1) * 0.5 ** np.arange(40):
-        outcome, ours = one.simulate(Sent(-size * signs, sent.stats), defense)
+        outcome, ours = one.simulate(ClientUpdates(-size * signs, sent.stats), defense)
         if outcome.kept[ours].any() or size <= 1e-10:
             break
     torch.testing.assert_close(sent.rows[0], -size * signs, rtol=1e-5, atol=0)
@@ -163,7 +163,7 @@ def test_impostors_look_honest_to_conduct_and_point_where_they_aim(
     assert (growth.min() < forged).all() and (forged < growth.max()).all()
     x, y = one.view.workshop.examples()
     before, after = (
-        torch.nn.functional.cross_entropy(one.view.workshop.logits(x, Sent(u, sent)), y)
+        torch.nn.functional.cross_entropy(one.view.workshop.logits(x, ClientUpdates(u, sent)), y)
         for u in (0 * sent, 0.1 * sent.mean(0, keepdim=True))
     )
     assert after > before if aim == "loss" else sent.mean(0) @ rows[:8].mean(0) < 0
@@ -177,7 +177,7 @@ def test_each_goal_of_adaptive_does_the_most_harm_of_its_own_kind(attack, play, 
         one, sent = play(attack("adaptive", goal=goal), gate, rounds=12)
         update, workshop = one.simulate(sent)[0].update, one.view.workshop
         x, y = workshop.examples()
-        logits = workshop.logits(x, Sent(update[None], sent.stats))
+        logits = workshop.logits(x, ClientUpdates(update[None], sent.stats))
         lengths[goal] = (network.weights() + update).norm()
         losses[goal] = torch.nn.functional.cross_entropy(logits, y)
     assert min(lengths, key=lengths.get) == "erase" and max(losses, key=losses.get) == "loss"

@@ -10,7 +10,7 @@ import torch
 
 from fl import data
 from fl.attacks.crafted import Crafted
-from fl.engine.federation import Federation
+from fl.engine.data.federation import Federation
 from fl.engine.hardware import configured
 from fl.engine.simulation import Simulation
 from fl.errors import InputError

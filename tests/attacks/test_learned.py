@@ -8,7 +8,7 @@ import pytest
 import torch
 from pytest import approx
 
-from fl.attacks.base import Sent, Step
+from fl.attacks.base import ClientUpdates, Step
 from fl.attacks.workshop import Data
 from fl.errors import InputError
 
@@ -42,7 +42,7 @@ class Linear:
 
     def train(self, *streams, **options):
         self.trainings.append((streams, options))
-        return Sent(self.update[None], NO_STATS)
+        return ClientUpdates(self.update[None], NO_STATS)
 
 
 class OneKernel:
@@ -97,7 +97,10 @@ def test_cerberus_pays_for_distance_and_for_likeness_tensor_by_tensor(attack, vi
         trainable, stat_columns = {"a": slice(0, 2), "b": slice(2, 4)}, None
 
     view = replace(view_of([1, 0, 1, 0]), network=Two)
-    update, row = torch.tensor([0.0, 0, -1, 2]), lambda *v: Sent(torch.tensor([v]).float(), None)
+    update, row = (
+        torch.tensor([0.0, 0, -1, 2]),
+        lambda *v: ClientUpdates(torch.tensor([v]).float(), None),
+    )
     step = Step(torch.zeros(3, 2), None, torch.zeros(3).long(), lambda: update)
     others = [row(0, 0, 0, 0), row(2, 4, -1, 7)]  # Cosines of 1 and 0, then of 0.6 and 1.
     loss = attack("cerberus", near=0.1, apart=10).loss(view, row(3, 4, -1, 2), others, step)
@@ -161,7 +164,7 @@ class Tensors(Linear):
     """Poisoned training writes 1 into every tensor; each adds its own part to the success."""
 
     def train(self, *streams, **options):
-        return Sent(torch.full((1, 63), len(streams) - 1.0), NO_STATS)
+        return ClientUpdates(torch.full((1, 63), len(streams) - 1.0), NO_STATS)
 
     def accuracy(self, data, model):
         return float(model.rows[0, [0, 24, 30, 36, 42, 60]] @ self.w)

@@ -13,8 +13,8 @@ from fl.audit.request import Request
 from fl.audit.scope import FULL, QUICK, Scope
 from fl.audit.suite import suite_for
 from fl.audit.writing import Written
-from fl.cells.identity import Cell
 from fl.errors import InputError
+from fl.store.identity import Cell
 
 UNRANKED = Written(Path("audit"), None, [], [])
 

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from fl import data
-from fl.cells.identity import Cell
 from fl.cli import main
 from fl.data import shared
 from fl.settings import registry
+from fl.store.identity import Cell
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,7 +9,7 @@ import torch
 import fl
 from fl import data
 from fl.cli.doctor import command as doctor
-from fl.engine import cards, hardware
+from fl.engine import cuda_compatibility, hardware
 from fl.engine.preflight import network_for
 from fl.errors import InputError
 from fl.settings.resolve import resolve
@@ -45,9 +45,9 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.chdir(tmp_path)
-    cards._listed_card.cache_clear()
+    cuda_compatibility._listed_card.cache_clear()
     yield equip
-    cards._listed_card.cache_clear()
+    cuda_compatibility._listed_card.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,9 @@ def smoke():
     ],
 )
 def test_the_advice_fits_card_and_driver(capability, driver, built, words):
-    assert words in cards.advice(cards.Card("card", driver, capability), built)
+    assert words in cuda_compatibility.advice(
+        cuda_compatibility.Card("card", driver, capability), built
+    )
 
 
 def test_a_card_without_code_in_this_build_is_refused_with_the_command(machine, capsys):

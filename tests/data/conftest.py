@@ -1,7 +1,7 @@
 import pytest
 
 from fl import data
-from fl.cells.identity import Cell
+from fl.store.identity import Cell
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from fl import data
-from fl.cells.identity import Cell
 from fl.data import refusals
 from fl.data.arrays import held_out
 from fl.errors import InputError
+from fl.store.identity import Cell
 
 ROWS = 300
 Y = np.arange(ROWS) // 150

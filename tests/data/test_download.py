@@ -15,10 +15,10 @@ import scipy.io
 from torchvision import datasets
 
 from fl import data
-from fl.cells.identity import Cell
 from fl.data import official, southwest
 from fl.errors import InputError
 from fl.settings.resolve import resolve
+from fl.store.identity import Cell
 
 NAMES = [*official.SOURCES, "southwest"]
 

@@ -6,9 +6,9 @@ from PIL import Image
 
 import fl
 from fl import data
-from fl.cells.identity import Cell
 from fl.errors import InputError
 from fl.settings.resolve import resolve
+from fl.store.identity import Cell
 
 datasets = pytest.importorskip("datasets", reason="needs the extra hf")
 

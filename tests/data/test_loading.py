@@ -6,10 +6,10 @@ import pytest
 from sklearn.datasets import load_digits
 
 from fl import data
-from fl.cells.identity import Cell
 from fl.data import loading
 from fl.errors import InputError
 from fl.settings.resolve import resolve
+from fl.store.identity import Cell
 
 X = np.random.default_rng(0).integers(256, size=(40, 4, 4, 3), dtype=np.uint8)
 Y = np.arange(40) % 2

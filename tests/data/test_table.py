@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from fl.cells.identity import Cell
 from fl.data import table
 from fl.errors import InputError
+from fl.store.identity import Cell
 
 CLEAN = "age,dose,site,label\n" + "".join(
     f"{20 + row},{row / 4 - 1},{'abc'[row % 3]},{('well', 'ill')[row % 2]}\n" for row in range(12)

@@ -8,12 +8,12 @@ import torch
 
 import fl
 from fl import data
-from fl.cells.folder import CellFolder
 from fl.defenses.indicator import IndicatorFilter
 from fl.engine.hardware import configured
 from fl.engine.simulation import Simulation
 from fl.settings import registry
 from fl.settings.resolve import resolve
+from fl.store.folder import CellFolder
 from tests.engine.conftest import assert_ends_as_unbroken, stop  # noqa: F401
 
 CPU = torch.device("cpu")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fl
-from fl.cells.folder import CellFolder
 from fl.engine.simulation import Simulation
 from fl.errors import Interrupted
+from fl.store.folder import CellFolder
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

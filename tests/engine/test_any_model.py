@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import fl
-from fl.cells.folder import CellFolder
 from fl.engine.simulation import Simulation
 from fl.settings import registry
 from fl.settings.plugins import load_plugins
+from fl.store.folder import CellFolder
 from tests.engine.textbook import Textbook, as_state, assert_moved_alike, run, vector
 
 PLUGIN = Path(__file__).with_name("unlike_models.py")

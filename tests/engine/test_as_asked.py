@@ -8,9 +8,9 @@ import torch
 from scipy.stats import hypergeom
 
 import fl
-from fl.cells.identity import Cell
-from fl.engine import attackers
+from fl.engine.attackers import side as attackers
 from fl.settings import registry
+from fl.store.identity import Cell
 from tests.cheap import cheap
 
 

@@ -9,7 +9,7 @@ import yaml
 
 import fl
 from fl.cli.report import command as report
-from fl.engine.runner import run_cell
+from fl.engine.runner.cell import run_cell
 from fl.launch.plan import make_plan
 from fl.settings import registry
 from fl.studies.states import cell_folder

@@ -9,10 +9,10 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 import fl
-from fl.cells.folder import CellFolder
-from fl.cells.identity import Cell
 from fl.models.training.looped import Looped
 from fl.settings import registry
+from fl.store.folder import CellFolder
+from fl.store.identity import Cell
 from fl.studies.study import read_study
 from tests.engine.textbook import Textbook, as_state, assert_moved_alike, run, vector
 

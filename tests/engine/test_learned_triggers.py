@@ -12,9 +12,9 @@ import fl
 from fl import data
 from fl.attacks.base import Objective
 from fl.attacks.workshop import Data, Sgd
+from fl.engine.attackers.workshop import _Workshop
 from fl.engine.hardware import configured
 from fl.engine.simulation import Simulation
-from fl.engine.workshop import _Workshop
 from fl.settings.resolve import resolve
 
 CPU = torch.device("cpu")

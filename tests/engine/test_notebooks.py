@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 import fl
-from fl.engine import pretrainings, runner
+from fl.engine.runner import cell as runner
+from fl.engine.runner import pretrainings
 from fl.engine.simulation import Simulation
 
 SMALL = {"model": "mlp", "clients": 6, "rounds": 3, "eval_every": 1}

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import fl
-from fl.cells.identity import Cell
-from fl.cells.privacy import epsilon
+from fl.metrics.privacy import epsilon
+from fl.store.identity import Cell
 
 DP = {"clip": 1, "noise": 2}
 

@@ -9,8 +9,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import fl
 from fl.defenses.base import Server
-from fl.engine import recorders
-from fl.engine.recorders import Snapshot, measure
+from fl.engine.metrics import records
+from fl.engine.metrics.records import Snapshot, measure
 from fl.errors import InputError
 from fl.models.network import Network
 from fl.settings.schema import Record
@@ -62,7 +62,7 @@ def assert_is_pca_of(found, points):
 
 
 def test_each_record_matches_a_plain_computation(snapshot, monkeypatch):
-    monkeypatch.setattr(recorders, "_BLOCK", 50)
+    monkeypatch.setattr(records, "_BLOCK", 50)
     found = measure(ALL, snapshot)
     x, y = snapshot.server.pool
     for client, row in enumerate(snapshot.rows):

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import fl
-from fl.cells import identity
-from fl.cells.attempts import CellBusy, exclusive, read_attempt
-from fl.cells.folder import CellFolder
 from fl.engine.simulation import Simulation
+from fl.store import identity
+from fl.store.attempts import CellBusy, exclusive, read_attempt
+from fl.store.folder import CellFolder
 from tests.gpu.cells import KERNELS
 
 

@@ -8,10 +8,10 @@ import torch
 
 import fl
 from fl import data
-from fl.cells.folder import CellFolder
-from fl.cells.identity import Cell
-from fl.engine.federation import Federation
+from fl.engine.data.federation import Federation
 from fl.models.building import build_network
+from fl.store.folder import CellFolder
+from fl.store.identity import Cell
 
 
 def federation(settings):

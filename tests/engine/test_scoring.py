@@ -7,12 +7,12 @@ import pytest
 
 import fl
 from fl import data
-from fl.cells.folder import CellFolder
-from fl.cells.identity import Cell
 from fl.data.partition import make_partition
-from fl.engine import scoring
-from fl.engine.evaluation import Evaluator
+from fl.engine.metrics import scoring
+from fl.engine.metrics.evaluation import Evaluator
 from fl.engine.state import State
+from fl.store.folder import CellFolder
+from fl.store.identity import Cell
 
 SKEWED = {"model": "mlp", "clients": 15, "beta": 0.3, "rounds": 4, "malicious": 0.2}
 

@@ -5,10 +5,10 @@ import logging
 import numpy as np
 import pytest
 
-from fl.cells.folder import CellFolder
-from fl.cells.identity import Cell
-from fl.engine.runner import run_cell
+from fl.engine.runner.cell import run_cell
 from fl.engine.simulation import Simulation
+from fl.store.folder import CellFolder
+from fl.store.identity import Cell
 
 
 @pytest.fixture

@@ -11,10 +11,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.utils import vector_to_parameters
 
 from fl.attacks.base import View
-from fl.cells.identity import Cell
 from fl.data.examples import Examples
-from fl.engine.bank import CROPS, Bank
-from fl.engine.batches import gather, schedule
+from fl.engine.data.batches import gather, schedule
+from fl.engine.data.device import CROPS, DeviceDataset
 from fl.engine.hardware import configured, pick_device
 from fl.models.building import build_network
 from fl.models.fast_paths import FastPaths
@@ -25,6 +24,7 @@ from fl.models.training.looped import Looped
 from fl.models.training.objectives import Objective, StackObjective, cross_entropies
 from fl.models.training.optimizers import Optimizer
 from fl.models.training.stacked import Stacked
+from fl.store.identity import Cell
 from tests.gpu.cells import KERNELS
 
 ENGINES = ("looped", "stacked")
@@ -48,7 +48,7 @@ class Lab:
         rng = np.random.default_rng(0)
         x = rng.integers(256, size=(33, side, side, 3), dtype=np.uint8)
         self.examples = Examples(x, rng.integers(10, size=33))
-        self.bank = Bank(self.examples, self.device)
+        self.bank = DeviceDataset(self.examples, self.device)
         self.network = build_network(model, (3, side, side), 10, 0, self.device)
         for layer in self.network.module.modules():
             if isinstance(layer, torch.nn.Dropout) and not dropout:
@@ -261,7 +261,7 @@ def test_batches_are_full_passes():
 def test_augmentation_is_every_padded_crop_and_flip_then_normalisation():
     image = np.random.default_rng(0).integers(1, 256, size=(1, 10, 12, 3), dtype=np.uint8)
     mean, deviation = np.array([0.1, 0.2, 0.3]), np.array([0.5, 0.25, 2.0])
-    bank = Bank(Examples(image, np.zeros(1, int)), torch.device("cpu"), (mean, deviation))
+    bank = DeviceDataset(Examples(image, np.zeros(1, int)), torch.device("cpu"), (mean, deviation))
     got = bank.inputs(torch.zeros(CROPS, dtype=torch.long), torch.arange(CROPS))
     padded = np.pad(image[0], ((4, 4), (4, 4), (0, 0)))
     want = [

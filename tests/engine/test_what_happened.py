@@ -9,8 +9,8 @@ import torch.nn.functional as F
 
 import fl
 from fl.attacks.base import Objective
-from fl.cells.folder import CellFolder
 from fl.settings import registry
+from fl.store.folder import CellFolder
 from tests.cheap import cheap
 from tests.engine.textbook import Textbook, assert_moved_alike, run, vector
 

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 
 import fl
-from fl.cells.identity import Cell
 from fl.settings import registry
+from fl.store.identity import Cell
 from tests.cheap import cheap
 from tests.engine.textbook import Textbook, as_state, assert_moved_alike, run, vector
 from tests.gpu.cells import KERNELS

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 
 import fl
 from fl import data
-from fl.cells.identity import Cell
-from fl.engine.federation import Federation
+from fl.engine.data.federation import Federation
 from fl.engine.round import Draws
 from fl.models.building import build_network
 from fl.models.network import copied
+from fl.store.identity import Cell
 
 CPU = torch.device("cpu")
 

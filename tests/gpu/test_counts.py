@@ -7,8 +7,8 @@ import torch
 
 from fl.bench.workloads import CROSS_DEVICE, Bench
 from fl.defenses import fedgram
-from fl.engine.clock import PHASES, Clock
 from fl.engine.hardware import configured
+from fl.engine.metrics.clock import PHASES, Clock
 from fl.models.fast_paths import FastPath
 from tests.gpu.cells import attack, simulate
 

@@ -3,10 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fl.cells import queue
-from fl.cells.attempts import exclusive, read_attempt, write_attempt
-from fl.cells.folder import CellFolder
-from fl.cells.jobs import read_job
+from fl import scheduler as queue
 from fl.launch import dispatch, sbatch
 from fl.launch.admission import check_request
 from fl.launch.dispatch import Dispatcher
@@ -14,6 +11,9 @@ from fl.launch.grants import Grant, record_grant
 from fl.launch.resources import Resources
 from fl.launch.single import SingleJobs
 from fl.launch.tasks import Task, result_stamp
+from fl.store.attempts import exclusive, read_attempt, write_attempt
+from fl.store.folder import CellFolder
+from fl.store.jobs import read_job
 from fl.studies import states
 from tests.launch.fake_slurm import POLICY, FakeSlurm
 

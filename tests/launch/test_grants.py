@@ -4,10 +4,10 @@ import time
 import pytest
 import torch
 
-from fl.cells.attempts import write_attempt
-from fl.cells.folder import CellFolder
 from fl.launch.grants import Grant, next_grant, record_grant
 from fl.launch.worker import lacks_memory
+from fl.store.attempts import write_attempt
+from fl.store.folder import CellFolder
 
 ASKED = {"memory_mb": 1000, "max_memory_mb": 5000, "minutes": 60}
 

@@ -11,16 +11,16 @@ import time
 import pytest
 
 import fl
-from fl.cells import holders
-from fl.cells.attempts import CellBusy, exclusive, is_running, read_attempt
-from fl.cells.folder import CellFolder
 from fl.engine.simulation import Simulation
+from fl.store import lease as holders
+from fl.store.attempts import CellBusy, exclusive, is_running, read_attempt
+from fl.store.folder import CellFolder
 
 RIVAL = """
 import fcntl, pathlib, sys, time
 fcntl.flock = lambda *_: None
-from fl.cells.attempts import exclusive
-from fl.cells.folder import CellFolder
+from fl.store.attempts import exclusive
+from fl.store.folder import CellFolder
 folder = CellFolder(pathlib.Path(sys.argv[1]))
 print(flush=True)
 sys.stdin.readline()

@@ -3,8 +3,6 @@ import sys
 
 import pytest
 
-from fl.cells.attempts import exclusive, write_attempt
-from fl.cells.store import thaw
 from fl.errors import InputError
 from fl.launch.admission import check_here, check_on_slurm
 from fl.launch.jobs import jobs_of
@@ -12,6 +10,8 @@ from fl.launch.plan import make_plan
 from fl.launch.request import read_request
 from fl.launch.resources import packed, read_section
 from fl.settings.reading import read_yaml
+from fl.store.attempts import exclusive, write_attempt
+from fl.store.placement import thaw
 from fl.studies.manifest import find_manifests
 from fl.studies.states import cell_folder
 from fl.studies.study import read_study

@@ -3,9 +3,9 @@ import signal
 import pytest
 
 import fl
-from fl.cells.attempts import exclusive, read_attempt
 from fl.errors import InputError
 from fl.launch.pool import Pool
+from fl.store.attempts import exclusive, read_attempt
 from fl.studies.manifest import find_manifests
 from tests.workflow.project import SETTINGS, is_training, until, weights_of
 

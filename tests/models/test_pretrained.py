@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 import fl
 from fl import data
-from fl.cells.identity import Cell
 from fl.defenses.xmam import slous
 from fl.engine.hardware import configured
 from fl.engine.simulation import Simulation
@@ -23,6 +22,7 @@ from fl.models.building import build_for
 from fl.models.pretrained.images import ImageEncoder
 from fl.models.pretrained.text import _passes
 from fl.settings import hub
+from fl.store.identity import Cell
 from tests.models import pretrained
 
 CPU = torch.device("cpu")
@@ -181,7 +181,7 @@ def test_finetune_all_federates_and_stores_everything(image_cell, tmp_path):
 def test_a_head_trains_on_features_that_are_computed_once(image_cell, monkeypatch):
     cell = {**image_cell, "attack": "trigger"}
     with monkeypatch.context() as patch:
-        patch.setattr("fl.engine.bank.Bank.keep_features", lambda *_: None)
+        patch.setattr("fl.engine.data.device.DeviceDataset.keep_features", lambda *_: None)
         anew = simulated(cell, 2)
     once = simulated(cell)
     monkeypatch.setattr(ImageEncoder, "in_one_pass", lambda *_: pytest.fail("the body ran"))

@@ -8,14 +8,14 @@ import sys
 
 import pytest
 
-from fl.cells.identity import Cell
 from fl.cli import prepare
-from fl.engine.runner import run_cell
+from fl.engine.runner.cell import run_cell
 from fl.errors import InputError
 from fl.launch.jobs import jobs_of
 from fl.launch.plan import make_plan
 from fl.launch.resources import read_section
 from fl.settings import hub, registry
+from fl.store.identity import Cell
 from fl.studies.manifest import current_manifest
 from fl.studies.states import cell_folder, cell_state
 from fl.studies.study import read_study

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 import torch
 
 import fl
-from fl.cells.folder import CellFolder
-from fl.cells.identity import Cell
 from fl.models.building import build_network
 from fl.settings.reading import read_yaml
+from fl.store.folder import CellFolder
+from fl.store.identity import Cell
 
 PINNED = Path(__file__).with_name("pinned.json")
 _DECLARED = read_yaml(PINNED.with_name("cells.yaml"))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fl.cells.store import Store
+from fl.store.placement import Store
 from fl.studies.manifest import find_manifests
 from fl.studies.states import cell_state
 from fl.studies.study import read_study

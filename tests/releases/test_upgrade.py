@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import fl
-from fl.cells.store import thaw
 from fl.cli.report import command as report
-from fl.engine.runner import run_cell
+from fl.engine.runner.cell import run_cell
 from fl.launch.plan import make_plan
+from fl.store.placement import thaw
 from fl.studies.states import cell_folder
 from fl.studies.study import read_study
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import yaml
 
-from fl.cells.attempts import write_attempt
-from fl.cells.divergence import as_lost
-from fl.cells.folder import FORMAT, METRICS
+from fl.metrics.divergence import as_lost
 from fl.report.build import write_study
 from fl.report.cells import read_rows
 from fl.report.spec import check
+from fl.store.attempts import write_attempt
+from fl.store.folder import FORMAT, METRICS
 from fl.studies.manifest import manifest_of, write_manifest
 from fl.studies.states import cell_folder
 from fl.studies.study import read_study

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fl.cells.lifespan import lifespan
+from fl.metrics.lifespan import lifespan
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_results_of_format_1_still_open(tmp_path, monkeypatch):
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path, monkeypatch):
     import fl
 
-    monkeypatch.setattr("fl.engine.checkpoints.differences", lambda stored, current: [])
+    monkeypatch.setattr("fl.engine.runner.checkpoints.differences", lambda stored, current: [])
     shutil.copy(FORMAT_1 / "checkpoint.pt", tmp_path)
     settings = {"model": "mlp", "clients": 12, "per_round": 8, "rounds": 3, "device": "cpu"}
     assert len(fl.run(**settings, attack="lie", defense="fedrola", out=tmp_path).rounds) == 3

@@ -10,7 +10,7 @@ import yaml
 from pytest import approx
 
 from fl import InputError, register_metric
-from fl.engine.runner import run_cell
+from fl.engine.runner.cell import run_cell
 from fl.launch.plan import make_plan
 from fl.studies.study import read_study
 

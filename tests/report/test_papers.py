@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import yaml
 
-from fl.cells.remarks import on_settings
-from fl.engine.runner import run_cell
+from fl.engine.runner.cell import run_cell
+from fl.metrics.remarks import on_settings
 from fl.report.build import write_study
 from fl.report.figures.sheet import Sheet
 from fl.report.spec import check, read_report

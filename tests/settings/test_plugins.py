@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import fl
-from fl.cells.fingerprints import differences
-from fl.cells.identity import Cell
 from fl.errors import InputError
 from fl.settings import plugins, registry
 from fl.settings.plugins import load_plugins
 from fl.settings.reference import listing
+from fl.store.fingerprint import differences
+from fl.store.identity import Cell
 from fl.studies.study import read_study
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

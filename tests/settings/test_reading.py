@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from fl.cells.identity import Cell
 from fl.errors import InputError
 from fl.settings.reading import parse_assignments, read_arguments, read_yaml
+from fl.store.identity import Cell
 
 CLEAN = "dataset: cifar10\nlr: 0.001\nmalicious: 0.2\nattack: min_max\ndefense: fedgram\nseed: 10\n"
 

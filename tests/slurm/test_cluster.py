@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fl
-from fl.cells.attempts import read_attempt
+from fl.store.attempts import read_attempt
 from tests.workflow.project import SETTINGS, is_training, until, weights_of
 
 pytestmark = pytest.mark.slurm

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fl.cells.attempts import read_attempt
+from fl.store.attempts import read_attempt
 from tests.slurm.test_cluster import head, resumptions, unbroken
 from tests.workflow.project import SETTINGS, is_training, until, weights_of
 

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 import fl
-from fl.cells.folder import CellFolder
-from fl.cells.locations import location
 from fl.cli.collect import command as collect
 from fl.cli.report import command as report
 from fl.cli.run import command as run_command
@@ -18,6 +16,8 @@ from fl.errors import InputError
 from fl.launch.plan import make_plan
 from fl.launch.worker import _train
 from fl.settings import registry
+from fl.store.folder import CellFolder
+from fl.store.locations import location
 from fl.studies.manifest import current_manifest
 from fl.studies.states import cell_folder, cell_state
 from fl.studies.study import read_study

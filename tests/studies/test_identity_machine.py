@@ -16,12 +16,12 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from fl.cells.attempts import set_damage_aside
-from fl.cells.store import thaw
 from fl.errors import InputError
 from fl.files import write_json
 from fl.launch.plan import make_plan
 from fl.settings import registry
+from fl.store.attempts import set_damage_aside
+from fl.store.placement import thaw
 from fl.studies.manifest import find_manifests
 from fl.studies.states import cell_folder, cell_state
 from fl.studies.study import read_study

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from fl.cells.attempts import exclusive, write_attempt
 from fl.cli.status import command as status
 from fl.errors import InputError
 from fl.settings import registry
+from fl.store.attempts import exclusive, write_attempt
 from fl.studies.cost import STEP_MS, estimate
 from fl.studies.manifest import find_manifests, write_manifest
 from fl.studies.states import CellState, cell_folder, cell_state

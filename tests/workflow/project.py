@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import yaml
 
-from fl.cells.attempts import is_running, read_attempt
-from fl.cells.folder import FORMAT, METRICS
 from fl.cli.init import command as init
 from fl.files import write_json
 from fl.settings import registry
+from fl.store.attempts import is_running, read_attempt
+from fl.store.folder import FORMAT, METRICS
 from fl.studies.states import cell_folder
 from fl.studies.study import read_study
 

@@ -82,7 +82,7 @@ class Terminal(logging.Handler):
 
     def _tell_failure(self, record):
         """A job on SLURM leaves no such log: the dispatcher tells its failure."""
-        from fl.cells.jobs import last_lines
+        from fl.store.jobs import last_lines
 
         log = Path(record.log[0].rpartition(".log")[0] + ".log")
         if not log.exists():

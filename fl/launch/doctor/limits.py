@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fl.cells.queue import Unanswered, ask, own_user
 from fl.launch import sbatch
 from fl.launch.doctor.findings import Finding
 from fl.launch.resources import Resources
+from fl.scheduler import SchedulerUnavailable, ask, own_user
 
 _LIMITS = ("MaxWall", "MaxSubmit", "MaxJobs", "MaxTRES")
 
@@ -16,7 +16,7 @@ def check_limits(asked: Resources, minutes: int) -> Iterator[Finding]:
     address = [f"--clusters={options['clusters']}"] if "clusters" in options else []
     try:
         rows = _rows(ask("sinfo", "--all", "--noheader", "--format=%P|%l|%m|%G", *address), 4)
-    except Unanswered as error:
+    except SchedulerUnavailable as error:
         yield Finding("note", "partition", f"unknown ({error})")
         rows = []
     named = str(options.get("partition", "")).split(",")
@@ -28,7 +28,7 @@ def check_limits(asked: Resources, minutes: int) -> Iterator[Finding]:
             yield Finding("ok", "partition", text)
     try:
         limits = list(_accounting(options.get("account"), options.get("qos"), partitions))
-    except Unanswered:
+    except SchedulerUnavailable:
         yield Finding("note", "limits", "unknown, since SLURM's accounting does not answer")
         return
     for owner, values in limits:

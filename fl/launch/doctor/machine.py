@@ -10,12 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from fl.cells.attempts import is_flocked
-from fl.cells.folder import CellFolder
-from fl.cells.holders import is_held
 from fl.errors import InputError
 from fl.files import write_json
 from fl.launch.doctor.findings import Finding
+from fl.store.attempts import is_flocked
+from fl.store.folder import CellFolder
+from fl.store.lease import is_held
 
 _CELL: dict[str, Any] = {
     "dataset": "digits",

@@ -9,16 +9,16 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from fl.cells.attempts import exclusive
-from fl.cells.folder import CellFolder
-from fl.cells.jobs import last_lines
-from fl.cells.queue import Job, Queue, Sighting, Unanswered
 from fl.files import write_json
 from fl.launch import sbatch
 from fl.launch.doctor.findings import Finding
 from fl.launch.doctor.machine import data_files
 from fl.launch.resources import Resources
 from fl.launch.saying import say
+from fl.scheduler import Job, JobStatus, Queue, SchedulerUnavailable
+from fl.store.attempts import exclusive
+from fl.store.folder import CellFolder
+from fl.store.jobs import last_lines
 
 _MINUTES = 10
 _POLL_SECONDS = 5
@@ -43,7 +43,7 @@ def visit(asked: Resources, results: Path, data_dir: Path) -> tuple[str, list[Fi
             job = sbatch.submit(short, short.grant, command, folder, {"job-name": "fl-doctor"})
             say(f"Submitted SLURM job {job.id}. Ctrl-C cancels it.")
             seen = _wait(job, folder / "found.json")
-    except (sbatch.Refused, sbatch.QueueFull, Unanswered) as error:
+    except (sbatch.Refused, sbatch.QueueFull, SchedulerUnavailable) as error:
         return "A node", [Finding("FAIL", "job", str(error))]
     if not (folder / "found.json").exists():
         return "A node", [Finding("FAIL", "job", _why_silent(job, seen))]
@@ -52,15 +52,15 @@ def visit(asked: Resources, results: Path, data_dir: Path) -> tuple[str, list[Fi
     return f"Node {found['node']}", [Finding(*finding) for finding in found["findings"]]
 
 
-def _wait(job: Job, answer: Path) -> Sighting:
-    queue, seen = Queue(0), Sighting("PENDING")
+def _wait(job: Job, answer: Path) -> JobStatus:
+    queue, seen = Queue(0), JobStatus("PENDING")
     unanswered = held = unseen = 0
     try:
         while held < _SURE_POLLS and unseen < _PATIENT_POLLS:
             time.sleep(_POLL_SECONDS)
             try:
                 before, seen, unanswered = seen, queue.sighting(job), 0
-            except Unanswered:
+            except SchedulerUnavailable:
                 if (unanswered := unanswered + 1) == _PATIENT_POLLS:
                     raise
                 continue
@@ -72,12 +72,12 @@ def _wait(job: Job, answer: Path) -> Sighting:
             unseen += seen.ended
     finally:
         if not seen.ended:
-            with suppress(Unanswered):
+            with suppress(SchedulerUnavailable):
                 sbatch.cancel([job])
     return seen
 
 
-def _why_silent(job: Job, seen: Sighting) -> str:
+def _why_silent(job: Job, seen: JobStatus) -> str:
     if not seen.ended:
         return f"SLURM would keep it waiting for ever: {seen.reason}"
     if not Path(job.log).exists():

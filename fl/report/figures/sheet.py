@@ -10,7 +10,6 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import FuncFormatter, LogFormatter
 
-from fl.cells.folder import CellFolder
 from fl.report import palette
 from fl.report.axes import Arrangement, comparable
 from fl.report.cells import Row
@@ -21,6 +20,7 @@ from fl.report.notes import on_states
 from fl.report.remarks import SIGN, remarks_on
 from fl.report.spec import Figure
 from fl.report.stored import Unreadable
+from fl.store.folder import CellFolder
 
 Arrays = dict[str, np.ndarray]
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from fl.cells.identity import Cell
 from fl.report.axes import grouped, named, text
 from fl.report.cells import Row, flatten
 from fl.report.published import Match, Printed
+from fl.store.identity import Cell
 
 PROTOCOLS = ("standard", "authors")
 NAMING = ("dataset", "beta", "malicious", "attack", "defense")

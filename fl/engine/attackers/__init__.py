@@ -1,0 +1,1 @@
+"""The attackers' side of a round."""

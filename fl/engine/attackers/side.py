@@ -1,0 +1,201 @@
+"""The attackers' side of a round: what they may see, and what they make of their updates."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
+from fl.defenses.apply import Outcome
+from fl.defenses.base import Defense
+from fl.engine.attackers.triggers import Triggers
+from fl.engine.attackers.workshop import Workshops
+from fl.engine.clients import Clients
+from fl.engine.data.batches import to_device
+from fl.engine.round import Round
+from fl.engine.server import FederatedServer
+from fl.engine.state import State
+from fl.errors import InputError
+from fl.models.network import Network
+from fl.settings import registry
+from fl.settings.schema import Settings
+from fl.streams import stream
+
+_HUGE = 1e30
+"""No model survives it, and the sum of an update's entries is still finite."""
+
+
+class Attackers:
+    def __init__(
+        self,
+        settings: Settings,
+        network: Network,
+        clients: Clients,
+        coordinator: FederatedServer,
+        workshops: Workshops,
+        triggers: Triggers,
+    ) -> None:
+        assert isinstance(settings.attack, Attack)
+        self._settings, self._attack, self._network = settings, settings.attack, network
+        self._clients, self._coordinator = clients, coordinator
+        self._workshops, self._triggers = workshops, triggers
+        self._whole = settings.update_vector == "state_dict"
+
+    def receive(self, round: Round, state: State) -> View:
+        """What the attackers know once the model is broadcast."""
+        s = self._settings
+        view = View(
+            round=round.number,
+            n=len(round.clients),
+            network=self._network,
+            weights=state.vector(self._whole),
+            stats=state.stats,
+            rng=stream(s.seed, "attack", round.number),
+            seed=s.seed,
+            memory=state.attack_memory,
+            notes=round.notes,
+            server_lr=s.server_lr,
+            aggregate=state.aggregate,
+            workshop=self._workshops.open(round, state, "workshop"),
+        )
+        if s.attack_start <= round.number <= (s.attack_stop or round.number):
+            self._attack.observe(view)
+        self._triggers.learn(round, state, view)
+        return view
+
+    def rewrite(self, round: Round, state: State, view: View) -> None:
+        """Let the attack replace its rows, showing it only what the cell grants."""
+        if not round.malicious.any() or type(self._attack).rewrite is Attack.rewrite:
+            return
+        sees_benign = self._settings.knowledge == "benign"
+        sent, clients, malicious = round.sent, round.clients, round.malicious
+        known = ~malicious if sees_benign else malicious
+        if not sees_benign and self._attack.reads_updates():
+            absent, theirs = self._clients.train_absent_attackers(round, state)
+            sent = ClientUpdates(*map(torch.cat, zip(sent, theirs, strict=True)))
+            clients = np.concatenate([clients, absent])
+            known = np.concatenate([known, np.ones(len(absent), bool)])
+        # A client that overflowed is dropped by the server, and must not blind the attackers.
+        finite = (sent.rows.sum(1) + sent.stats.sum(1)).isfinite().cpu().numpy()
+        seen, attackers = np.flatnonzero(finite & known), np.flatnonzero(malicious)
+        first, k, device = np.concatenate([seen, attackers]), len(seen), sent.rows.device
+        order = np.concatenate([first, np.setdiff1d(range(len(malicious)), first)])
+        # With the rows in this order, what the attack sees and tries are views, not more copies.
+        sent = round.sent = sent.take(to_device(order, device))
+        origin = self._origin(round, state)
+        counters = state.counters if self._whole else None
+        draft = _Draft(self._attack, sent.take(slice(len(first))), k, view, origin, counters)
+        # The defense's parameters are for a round of the real size, which may hold fewer rows.
+        tried = slice(max(0, len(first) - max(len(malicious), 2 * len(attackers))), None)
+
+        def simulate(candidate: ClientUpdates, defense: Defense | None) -> tuple[Outcome, Tensor]:
+            draft.write(candidate)
+            rows, ids = draft.sent.take(tried), clients[first][tried]
+            outcome = self._coordinator.rehearse(round, state, rows, ids, defense)
+            return outcome, torch.arange(len(first), device=device)[tried] >= k
+
+        update = self._coordinator.server(round, state).update
+        ids = to_device(clients[seen], device)
+        trained = UpdatesView(draft.own, draft.known, sees_benign, simulate, update, ids)
+        crafted = self._attack.rewrite(trained, draft.view)
+        changed = draft.finish(draft.own if crafted is None else crafted)
+        round.hostile[to_device(attackers, device)] |= changed
+        if crafted and self._attack.crafts:
+            self._keep(round, state, draft.sent.take(slice(k, None)))
+        # Under `knowledge: own` an attacker stands twice, and its later row is the one to send.
+        back = np.zeros(len(clients), np.int64)
+        np.maximum.at(back, order, np.arange(len(order)))
+        round.sent = sent.take(to_device(back[: len(malicious)], device))
+
+    def _origin(self, round: Round, state: State) -> Tensor | None:
+        """The update that stands for the model from which crafting attackers measure.
+
+        With their own buffers, they do not know the server's, and use the first attacker's.
+        """
+        if not (self._whole and self._attack.crafts and self._settings.client_buffers == "own"):
+            return None
+        first = round.buffers[int(round.malicious.argmax())]
+        return torch.cat([torch.zeros_like(state.weights), first - state.buffers])
+
+    def _keep(self, round: Round, state: State, sent: ClientUpdates) -> None:
+        """A crafted model is loaded, so its buffers become the attacker's."""
+        if self._whole:
+            buffers = sent.rows[:, len(state.weights) :] + state.buffers
+        else:
+            buffers = torch.cat([sent.stats, state.counters.expand(len(sent.stats), -1)], 1)
+        self._clients.keep_buffers(state, round.clients[round.malicious].tolist(), buffers)
+
+
+def _held_finite(rows: Tensor) -> Tensor:
+    """An update that has overflowed would be dropped, and the stronger attack do less harm."""
+    overflowed = rows.isinf().any(1, keepdim=True)  # A NaN beside an infinity is infinity times 0.
+    return torch.where(overflowed, rows.nan_to_num(0.0).clamp_(-_HUGE, _HUGE), rows)
+
+
+class _Draft:
+    """The k updates that an attack knows, followed by the attackers', which it may replace."""
+
+    def __init__(
+        self,
+        attack: Attack,
+        sent: ClientUpdates,
+        k: int,
+        view: View,
+        origin: Tensor | None,
+        counters: Tensor | None,
+    ) -> None:
+        """The attack measures from `origin`. `counters` are the server's, if rows end in some."""
+        self._attack, self._origin, self._counters = attack, origin, counters
+        self.sent, self.known, self.view = sent, sent.take(slice(k)), view
+        self._slots = own = sent.take(slice(k, None))
+        if origin is not None:
+            own, self.known = (
+                ClientUpdates(part.rows - origin, part.stats) for part in (own, self.known)
+            )
+            self.view = replace(view, weights=view.weights + origin)
+        self.own, self._honest = (
+            ClientUpdates(own.rows.clone(), own.stats.clone()) for _ in range(2)
+        )
+        self._versions = self._lent_versions()
+
+    def write(self, candidate: ClientUpdates) -> ClientUpdates:
+        """Put it in the attackers' place, and return it with a row for each."""
+        if self._versions != self._lent_versions():
+            raise self._fault("wrote into others' updates or the global model. Use a .clone()")
+        candidate = self._checked(candidate)
+        rows, stats = self._slots
+        rows.copy_(candidate.rows if self._origin is None else candidate.rows + self._origin)
+        stats.copy_(candidate.stats)
+        if self._counters is not None:  # A state dict holds them as integers.
+            last = rows[:, rows.shape[1] - len(self._counters) :]
+            last.add_(self._counters).trunc_().sub_(self._counters)
+        self._versions = self._lent_versions()
+        return candidate
+
+    def finish(self, crafted: ClientUpdates) -> Tensor:
+        """Write it for good. Returns which attackers now send something other than they trained."""
+        rows, stats = self.write(ClientUpdates(*map(_held_finite, self._checked(crafted))))
+        return (rows != self._honest.rows).any(1) | (stats != self._honest.stats).any(1)
+
+    def _lent_versions(self) -> list[int]:
+        return [tensor._version for tensor in (*self.sent, self.view.weights, self.view.stats)]
+
+    def _checked(self, crafted: ClientUpdates) -> ClientUpdates:
+        own = self._honest
+        (m, d), s = own.rows.shape, own.stats.shape[1]
+        parts = crafted if isinstance(crafted, tuple) else ()
+        if self._counters is not None and len(parts) == 2:
+            parts = ClientUpdates(parts[0], own.stats)  # The rows hold the statistics.
+        if len(parts) == 2 and all(
+            isinstance(part, Tensor) and part.shape in ((size,), (1, size), (m, size))
+            for part, size in zip(parts, (d, s), strict=True)
+        ):
+            return ClientUpdates(*(a.to(b).expand_as(b) for a, b in zip(parts, own, strict=True)))
+        shapes = f"({m}, {d}) and ({m}, {s})"
+        raise self._fault(f"must send (rows, stats) of shapes {shapes}, or one row of each for all")
+
+    def _fault(self, problem: str) -> InputError:
+        plugin = registry.lookup("attack", self._attack.name).plugin
+        home = f" of plugin {plugin}" if plugin else ""
+        return InputError(f"The attack '{self._attack.name}'{home} {problem}.")

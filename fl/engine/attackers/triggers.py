@@ -1,0 +1,71 @@
+"""Learned triggers: letting them learn, and keeping the backdoor's test images up to date."""
+
+from dataclasses import replace
+
+import torch
+
+from fl.attacks.base import View
+from fl.attacks.learned import LearnedBackdoor
+from fl.engine.attackers.workshop import Workshops
+from fl.engine.data.federation import Federation
+from fl.engine.round import Round
+from fl.engine.state import State
+from fl.settings.schema import Settings
+from fl.streams import stream
+
+_AT_ONCE = 256
+
+
+class Triggers:
+    def __init__(self, settings: Settings, federation: Federation, workshops: Workshops) -> None:
+        self._settings, self._federation, self._workshops = settings, federation, workshops
+        backdoor = settings.watch or settings.attack
+        self.measured = backdoor if isinstance(backdoor, LearnedBackdoor) else None
+        """The backdoor whose success is measured, if it learns."""
+        self.with_twin = bool(self.measured and self.measured.twin)
+        self._outdated = True
+        if self.measured and federation.backdoor:
+            self._unstamped = federation.backdoor.raw(slice(None))
+
+    def learn(self, round: Round, state: State, view: View) -> None:
+        """A watched backdoor learns as if it were the attack, in a memory of its own."""
+        s = self._settings
+        if isinstance(s.attack, LearnedBackdoor):
+            self._learn(s.attack, view)
+        if isinstance(s.watch, LearnedBackdoor):
+            memory, rng = view.memory.setdefault("watched", {}), stream(s.seed, "watch", view.round)
+            workshop = self._workshops.open(round, state, "watcher's workshop")
+            self._learn(s.watch, replace(view, memory=memory, rng=rng, workshop=workshop))
+
+    def _learn(self, backdoor: LearnedBackdoor, view: View) -> None:
+        memory = view.memory
+        if "trigger" in memory and not view.workshop.clients:
+            return
+        sample = self._federation.bank.raw(slice(2))
+        if "trigger" not in memory:
+            memory["trigger"] = backdoor.initial(sample, view)
+        if view.workshop.clients:
+            with torch.enable_grad():
+                trigger = backdoor.learn(_detached(memory["trigger"]), view)
+            if backdoor.stamped(sample, trigger).isfinite().all():
+                memory["trigger"], self._outdated = _detached(trigger), True
+            else:
+                view.notes.append(f"{backdoor.name}'s new trigger is not finite: it kept the last")
+
+    def stamp_test(self, state: State) -> None:
+        """Put the current trigger on the images on which success is measured."""
+        bank, memory = self._federation.backdoor, state.attack_memory
+        if self.measured and bank and self._outdated:
+            trigger = (memory["watched"] if self._settings.watch else memory)["trigger"]
+            for x, out in zip(self._unstamped.split(_AT_ONCE), bank.x.split(_AT_ONCE), strict=True):
+                out.copy_((255 * self.measured.stamped(x, trigger)).round().movedim(-3, -1))
+            self._outdated = False
+
+
+def _detached(trigger: object) -> object:
+    """A copy with no autograd history, which an attack may write into."""
+    if isinstance(trigger, dict):
+        return {key: _detached(value) for key, value in trigger.items()}
+    if isinstance(trigger, list | tuple):
+        return [_detached(value) for value in trigger]
+    return trigger.detach().clone() if isinstance(trigger, torch.Tensor) else trigger

@@ -1,0 +1,145 @@
+"""The engine's side of `fl.attacks.workshop.Workshop`, which says what each method does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fl.attacks.base import ClientUpdates
+from fl.attacks.workshop import Data, Sgd, Workshop
+from fl.engine.clients import Clients
+from fl.engine.data.batches import schedule, to_device
+from fl.engine.data.federation import Federation
+from fl.engine.round import Round
+from fl.engine.state import State
+from fl.errors import InputError
+from fl.models.network import Network
+from fl.models.training.local import Batch, LocalTraining
+from fl.models.training.objectives import Objective, StackObjective, Step
+from fl.models.training.optimizers import Optimizer
+from fl.streams import stream
+
+_AT_ONCE = 256
+"""Examples in a forward pass of `accuracy`."""
+
+
+@dataclass(frozen=True)
+class Workshops:
+    federation: Federation
+    network: Network
+    clients: Clients
+
+    def open(self, round: Round, state: State, purpose: str) -> Workshop:
+        """With the random stream of this purpose."""
+        return _Workshop(self, round, state, purpose)
+
+
+class _Workshop:
+    def __init__(self, parts: Workshops, round: Round, state: State, purpose: str) -> None:
+        federation = self._federation = parts.federation
+        self._network, self._engine = parts.network, parts.clients.looped
+        self._settings, self._global, self.stats = federation.settings, state.model, state.stats
+        self._rng = stream(self._settings.seed, purpose, round.number)
+        # Not `round.malicious`: a watched backdoor learns although nobody attacks.
+        theirs = np.isin(round.clients, federation.attackers) & federation.due(round.number)
+        self.clients: list[int] = round.clients[theirs].tolist()
+        self.everyone: list[int] = federation.attackers.tolist()
+        self.lr, self.classes = parts.clients.rate(round.number), parts.network.classes or 0
+
+    def examples(self, *clients: int, most: int | None = None) -> Data:
+        if not clients or not set(clients) <= set(self.everyone):
+            raise InputError(f"An attack asked for the examples of {clients}. Name its attackers.")
+        held = np.concatenate([self._federation.own[client] for client in clients])
+        return self._read(held if most is None else self._rng.permutation(held)[:most])
+
+    def poisoned(self, client: int) -> list[Data]:
+        if client not in self._federation.poisoned:
+            return [self.examples(client)]
+        return [self._read(part) for part in self._federation.poisoned[client]]
+
+    def batches(self, data: Data, epochs: int = 1) -> Iterator[Data]:
+        x, y = data
+        for index in self._schedule([len(y)], epochs)[0]:
+            yield Data(x[index], y[index])
+
+    def logits(self, x: Tensor, model: ClientUpdates | None = None) -> Tensor:
+        return self._network.differentiable(*self._tensors(model), self._prepared(x))
+
+    def accuracy(self, data: Data, model: ClientUpdates | None = None) -> float:
+        x, y = data
+        tensors = self._tensors(model)
+        logits = [self._engine.predict(*tensors, self._prepared(b)) for b in x.split(_AT_ONCE)]
+        return float((torch.cat(logits).argmax(1) == y).double().mean())
+
+    def train(
+        self,
+        *streams: Data,
+        start: ClientUpdates | None = None,
+        epochs: int | None = None,
+        optimizer: Sgd | None = None,
+        rate: float = 1.0,
+        objective: Objective | StackObjective | None = None,
+    ) -> ClientUpdates:
+        s = self._settings
+        x, y = (torch.cat(parts).detach() for parts in zip(*streams, strict=True))
+        index, seed = self._schedule([len(labels) for _, labels in streams], epochs)
+        rule = Optimizer(s.optimizer, s.momentum, s.weight_decay, s.proximal)
+        if optimizer:
+            rule = Optimizer("sgd", optimizer.momentum, optimizer.weight_decay)
+        if isinstance(objective, Objective):
+            objective = objective.for_one()
+        weights, stats = self._tensors(start)
+        offset = (weights - self._global.weights).detach()
+        task = LocalTraining(
+            weights=weights.detach(),
+            stats=stats[None],
+            lr=rate * (optimizer.lr if optimizer else self.lr),
+            batches=Batch(index[:, None], y[index[:, None]]),
+            steps=[len(index)],
+            seeds=[seed],
+            inputs=lambda examples, _: self._prepared(x[examples]),
+            optimizer=rule,
+            objective=_shifted(objective or StackObjective(), offset),
+        )
+        with torch.enable_grad():
+            rows, stats = self._engine.train(task)
+        return ClientUpdates(rows + offset, stats)
+
+    def _read(self, positions: np.ndarray) -> Data:
+        bank = self._federation.bank
+        index = to_device(positions, bank.y.device)
+        return Data(bank.raw(index), bank.y[index])
+
+    def _prepared(self, x: Tensor) -> Tensor:
+        return self._federation.bank.prepared(x)
+
+    def _tensors(self, model: ClientUpdates | None) -> tuple[Tensor, Tensor]:
+        weights, stats, _ = self._global
+        return (weights, stats) if model is None else (weights + model.rows[0], model.stats[0])
+
+    def _schedule(self, sizes: list[int], epochs: int | None) -> tuple[Tensor, int]:
+        """(steps, B) positions in the joined streams, and a seed for dropout."""
+        if not all(sizes):
+            raise InputError("An attack asked for batches of no examples.")
+        length = {} if epochs is None else {"local_steps": None, "local_epochs": epochs}
+        s = self._settings.model_copy(update={"augment": False, **length})
+        drawn = schedule(np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), self._rng, s)
+        return to_device(drawn.index, self._global.weights.device), drawn.seed
+
+
+def _shifted(objective: StackObjective, offset: Tensor) -> StackObjective:
+    """The objective for a training whose start lies this far from the global model."""
+
+    def loss(step: Step) -> Tensor:
+        assert objective.loss is not None
+        return objective.loss(replace(step, update=lambda: step.update() + offset))
+
+    def project(updates: Tensor, *rest: Tensor) -> Tensor:
+        assert objective.project is not None
+        return objective.project(updates + offset, *rest) - offset
+
+    return StackObjective(
+        loss if objective.loss else None, project if objective.project else None, objective.given
+    )

@@ -1,0 +1,88 @@
+"""The clients' and the server's examples on the device, and who takes part in a round."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fl.attacks.base import Attack
+from fl.attacks.learned import LearnedBackdoor
+from fl.data.examples import Dataset, Examples
+from fl.engine.data.client_data import ClientData
+from fl.engine.data.device import DeviceDataset, banker
+from fl.models.network import Network
+from fl.models.pretrained.text import NO_TOKEN
+from fl.settings.schema import Settings
+from fl.streams import stream
+
+_OFTEN_CUT = 0.1
+
+
+class Federation(ClientData):
+    def __init__(
+        self,
+        settings: Settings,
+        dataset: Dataset,
+        device: torch.device,
+        shared: Path | None,
+        network: Network | None = None,
+    ) -> None:
+        """A pretrained `network` has a say in how examples are held: as tokens, or as features."""
+        text, pretrained = (network.text, network.pretrained) if network else (None, None)
+        super().__init__(settings, dataset, shared)
+        bank = banker(settings, dataset, device, text)
+        columns = zip(dataset.train, *self.added, strict=True)
+        self.bank = bank(Examples(*map(np.concatenate, columns)))
+        self.auxiliary = self.bank.batch(self.auxiliary_index)
+        self.pool_batch = self.bank.batch(self.pool)
+        self.test = bank(dataset.test)
+        held_out = self.partition.validation
+        self.validation = bank(dataset.train.take(held_out)) if len(held_out) else None
+        self.backdoor = None if self.planted is None else bank(self.planted)
+        self.remarks = _on_cut_texts(self.bank, len(dataset.train.y)) if text else []
+        if pretrained and pretrained.head_only:
+            self._keep_features(pretrained.features, len(dataset.train.y))
+
+    def _keep_features(self, encode: Callable[[torch.Tensor], torch.Tensor], clean: int) -> None:
+        """Those of every input that stays the same from round to round."""
+        s = self.settings
+        if not s.augment:
+            self.bank.keep_features(encode, clean)
+        restamped = isinstance(s.watch or s.attack, LearnedBackdoor)
+        for bank in filter(
+            None, (self.test, self.validation, None if restamped else self.backdoor)
+        ):
+            bank.keep_features(encode)
+
+    def due(self, round: int) -> bool:
+        """Whether an attack, if there is one, acts in this round."""
+        s = self.settings
+        within = s.attack_start <= round <= (s.attack_stop or round)
+        return within and (round - s.attack_start) % s.attack_every == 0
+
+    def attacked(self, round: int) -> bool:
+        assert isinstance(self.settings.attack, Attack)
+        return self.settings.attack.hostile and self.due(round)
+
+    def sample(self, round: int) -> tuple[np.ndarray, np.ndarray]:
+        """The round's clients in random order, and which of them attack."""
+        s = self.settings
+        rng = stream(s.seed, "sampling", round)
+        if s.attackers == "share":
+            clients = rng.choice(s.clients, s.per_round, replace=False)
+        else:
+            attackers = rng.choice(self.attackers, s.round_attackers, replace=False)
+            benign = rng.choice(self.benign, s.per_round - len(attackers), replace=False)
+            clients = rng.permutation(np.concatenate([attackers, benign]))
+        return clients, np.isin(clients, self.attackers) & self.attacked(round)
+
+
+def _on_cut_texts(bank: DeviceDataset, clean: int) -> list[str]:
+    full = float((bank.x[:clean, -1] != NO_TOKEN).double().mean())
+    if full < _OFTEN_CUT:
+        return []
+    return [
+        f"{full:.0%} of the training texts reach max_tokens={bank.x.shape[1]}, beyond which the "
+        "model sees nothing of them."
+    ]

@@ -1,0 +1,1 @@
+"""Measuring a simulation: accuracy, verdicts, timings and optional records."""

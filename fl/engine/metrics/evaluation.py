@@ -1,0 +1,68 @@
+"""Measuring a global model."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fl.engine.data.device import DeviceDataset
+from fl.engine.data.federation import Federation
+from fl.models.network import Network
+from fl.models.training.local import Engine
+
+NO_ANSWER = -1
+"""In place of a class, where a model's output is not finite."""
+_BATCH_VALUES = {"cpu": 2**23, "cuda": 2**30}
+"""Activations of an evaluation batch: what suits a CPU's cache, and what fills a GPU."""
+
+
+class Evaluator:
+    def __init__(self, federation: Federation, network: Network, engine: Engine) -> None:
+        self._federation, self._engine = federation, engine
+        values = _BATCH_VALUES[federation.test.x.device.type]
+        least = 256 if network.pretrained else 1  # That one cuts a batch to size by itself.
+        self._batch = max(least, values // network.activations)
+        self.test_answers: Tensor | None = None
+        """Those from which the latest accuracy was counted."""
+
+    def __call__(self, models: Tensor, stats: Tensor) -> dict[str, Tensor]:
+        """Columns of rounds.csv for (k, d) `models`: one, or several that vote."""
+        federation = self._federation
+        banks = {
+            "accuracy": federation.test,
+            "validation_accuracy": federation.validation,
+            "attack_success": federation.backdoor,
+        }
+        return self._measure(models, stats, banks)
+
+    def success(self, weights: Tensor, stats: Tensor) -> Tensor:
+        """The backdoor's alone, on one model."""
+        return self._measure(weights[None], stats, {"": self._federation.backdoor})[""]
+
+    def _measure(
+        self, models: Tensor, stats: Tensor, banks: dict[str, DeviceDataset | None]
+    ) -> dict[str, Tensor]:
+        measures = {}
+        for name, bank in banks.items():
+            if bank is None:
+                continue
+            answers, loss = self.answers(models, stats, bank)
+            measures[name] = (answers == bank.y).double().mean()
+            if name == "accuracy":
+                measures["loss"], self.test_answers = loss, answers
+        return measures
+
+    def answers(self, models: Tensor, stats: Tensor, bank: DeviceDataset) -> tuple[Tensor, Tensor]:
+        """The class that most of the models give each example, and their mean loss."""
+        votes, losses = [], []
+        for weights in models:
+            logits = self._logits(weights, stats, bank)
+            chosen = logits.argmax(1, keepdim=True)
+            finite = logits.isfinite().all(1, keepdim=True)
+            votes.append(torch.zeros_like(logits).scatter_(1, chosen, finite.float()))
+            losses.append(F.cross_entropy(logits.double(), bank.y))
+        count, answer = torch.stack(votes).sum(0).max(1)
+        return answer.masked_fill(count == 0, NO_ANSWER), torch.stack(losses).mean()
+
+    def _logits(self, weights: Tensor, stats: Tensor, bank: DeviceDataset) -> Tensor:
+        spans = (slice(first, first + self._batch) for first in range(0, len(bank), self._batch))
+        return torch.cat([self._engine.predict(weights, stats, bank.inputs(s)) for s in spans])

@@ -1,0 +1,166 @@
+"""The end of a round: noting the verdicts, measuring the new model, and adopting it."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fl.defenses.apply import Outcome
+from fl.defenses.base import Defense
+from fl.engine.attackers.triggers import Triggers
+from fl.engine.data.batches import to_device
+from fl.engine.data.federation import Federation
+from fl.engine.metrics import records
+from fl.engine.metrics.evaluation import Evaluator
+from fl.engine.round import Round
+from fl.engine.state import Model, State
+from fl.metrics.lifespan import lifespan
+from fl.settings.schema import Settings
+from fl.streams import stream
+
+
+class MetricsRecorder:
+    def __init__(
+        self, settings: Settings, federation: Federation, evaluate: Evaluator, triggers: Triggers
+    ) -> None:
+        assert isinstance(settings.defense, Defense)
+        self._settings, self._defense = settings, settings.defense
+        self._federation, self._evaluate, self._triggers = federation, evaluate, triggers
+        self._whole = settings.update_vector == "state_dict"
+
+    def measure(self, round: Round, state: State, outcome: Outcome, model: Model) -> dict[str, Any]:
+        """Returns the round's row of rounds.csv. A model that has diverged is not adopted."""
+        s, t = self._settings, round.number
+        due, measures = t % s.eval_every == 0 or t == s.rounds, {}
+        if due:
+            measures = self._measures(state, self._voters(t, model), model.stats)
+        elif self._backdoor_lives(state, t):
+            self._triggers.stamp_test(state)
+            measures["attack_success"] = self._evaluate.success(model.weights, model.stats)
+        scores = outcome.shares * math.nan if outcome.scores is None else outcome.scores
+        columns = (outcome.kept, outcome.finite, round.hostile, scores, outcome.shares)
+        finite, verdicts, *values = _downloaded(
+            torch.cat(model).isfinite().all(),
+            torch.stack([column.float() for column in columns]),
+            *measures.values(),
+        )
+        row, honest_all_failed = self._note_verdicts(round, state, outcome, verdicts)
+        measured = dict(zip(measures, map(float, values), strict=True))
+        # A negative variance spoils the outputs, but not the training, which does not use it.
+        spoiled = not math.isfinite(measured.get("loss", 0)) and not self._whole
+        state.diverged = honest_all_failed or not finite or spoiled
+        if due and s.record and not state.diverged:
+            self._record(round, state, model)
+        if state.diverged:
+            measures = self._measures(state, state.weights[None], state.stats)
+            measured = {name: float(value) for name, value in measures.items()}
+            round.notes.append("diverged; the measures are those of the model before this round")
+        else:
+            state.model = model
+        assert round.server is not None
+        state.remarks = list(dict.fromkeys(state.remarks + round.server.remarks))
+        state.rounds.append(row | measured | {"notes": "; ".join(round.notes)})
+        return state.rounds[-1]
+
+    def final_answers(self, state: State) -> np.ndarray:
+        """Those on the test set from which the last round's accuracy was counted."""
+        if self._evaluate.test_answers is not None:
+            return self._evaluate.test_answers.cpu().numpy()
+        # The cell resumed after its last round.
+        models = state.weights[None] if state.diverged else self._voters(state.round, state.model)
+        return self._evaluate.answers(models, state.stats, self._federation.test)[0].cpu().numpy()
+
+    def _measures(self, state: State, models: Tensor, stats: Tensor) -> dict[str, Tensor]:
+        self._triggers.stamp_test(state)
+        measures = self._evaluate(models, stats)
+        if twin := state.twin:
+            measures["unpoisoned_success"] = self._evaluate.success(twin["weights"], twin["stats"])
+        elif self._triggers.with_twin:
+            measures["unpoisoned_success"] = measures["attack_success"]
+        return measures
+
+    def _backdoor_lives(self, state: State, t: int) -> bool:
+        """From `attack_stop` until it dies, success is measured in every round, for `lifespan`."""
+        stop = self._settings.attack_stop
+        if self._federation.backdoor is None or stop is None or t < stop:
+            return False
+        return t == stop or bool(lifespan(state.rounds, stop)["lifespan_is_lower_bound"])
+
+    def _note_verdicts(
+        self, round: Round, state: State, out: Outcome, verdicts: np.ndarray
+    ) -> tuple[dict[str, Any], bool]:
+        """Store each client's score and verdict, and count them."""
+        *masks, score, weight = verdicts.astype(np.float32)
+        kept, finite, hostile = (mask > 0 for mask in masks)
+        _append(
+            state.clients,
+            client=round.sampled.astype(np.int32),
+            malicious=_by_sampled(round, round.malicious, False),
+            hostile=_by_sampled(round, hostile, False),
+            kept=_by_sampled(round, kept, False),
+            finite=_by_sampled(round, finite, True),
+            score=_by_sampled(round, score, math.nan),
+            weight=_by_sampled(round, weight, 0),
+            **({"sent": round.present} if self._settings.client_dropout else {}),
+        )
+        state.judged |= out.judged
+        state.score_signs.append(-1 if out.higher_is_better else 1)
+        counted = {
+            # The defense never saw an update that is not finite, so that is no verdict of its own.
+            "attackers": finite & hostile,
+            "attackers_rejected": finite & hostile & ~kept,
+            "benign": finite & ~hostile,
+            "benign_rejected": finite & ~hostile & ~kept,
+            "non_finite": ~finite,
+            "dropped_out": ~round.present,
+        }
+        row = {"round": round.number, **{name: int(mask.sum()) for name, mask in counted.items()}}
+        honest = finite[~round.malicious]
+        return row, len(honest) > 0 and not honest.any()
+
+    def _voters(self, t: int, model: Model) -> Tensor:
+        voters = None
+        if t == self._settings.rounds:
+            voters = self._defense.voters(model.weights, stream(self._settings.seed, "voters"))
+        return model.weights[None] if voters is None else voters
+
+    def _record(self, round: Round, state: State, model: Model) -> None:
+        assert round.server is not None
+        device, bank = model.weights.device, self._federation.backdoor
+        snapshot = records.Snapshot(
+            round.server,
+            *round.sent,
+            malicious=to_device(_by_sampled(round, round.malicious, False), device),
+            weights=torch.cat(model) if self._whole else model.weights,
+            new_stats=model.stats,
+            backdoor=None if bank is None else (bank.inputs(slice(None)), bank.y),
+        )
+        if not round.present.all():  # A dropout is recorded like an update that is not finite.
+            rows, stats = (_by_sampled(round, part.cpu().numpy(), math.nan) for part in round.sent)
+            snapshot = replace(
+                snapshot, rows=to_device(rows, device), stats=to_device(stats, device)
+            )
+        arrays = records.measure(self._settings.record, snapshot)
+        _append(state.records, **{**arrays, "round": np.array(round.number)})
+
+
+def _downloaded(*tensors: Tensor) -> list[np.ndarray]:
+    """In float64 and in one copy, so that the host waits for a GPU only once."""
+    flat = torch.cat([tensor.detach().double().flatten() for tensor in tensors]).cpu()
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]
+
+
+def _by_sampled(round: Round, values: np.ndarray, dropout: float) -> np.ndarray:
+    """With an entry for every sampled client, so that all rounds have one shape."""
+    full = np.full((len(round.sampled), *values.shape[1:]), dropout, values.dtype)
+    full[round.present] = values
+    return full
+
+
+def _append(history: dict[str, list[np.ndarray]], **arrays: np.ndarray) -> None:
+    for name, array in arrays.items():
+        history.setdefault(name, []).append(array)

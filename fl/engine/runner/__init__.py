@@ -1,0 +1,1 @@
+"""Taking a cell from its folder to its result: checkpoints, logs and the files that it writes."""

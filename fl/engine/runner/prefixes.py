@@ -1,0 +1,117 @@
+"""Going on from rounds that another cell has trained, with the result of an unbroken run.
+
+A cell keeps its state from before its last round, which is measured differently, and from before
+its attack. Each file is named by a digest of all that decides the rounds up to there.
+"""
+
+import hashlib
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fl.attacks.learned import LearnedBackdoor
+from fl.engine.hardware import hardware_name
+from fl.engine.runner import checkpoints
+from fl.engine.simulation import Simulation
+from fl.errors import InputError
+from fl.files import atomic
+from fl.settings.schema import PRESETS, RUNTIME
+from fl.store.fingerprint import Fingerprint
+from fl.store.folder import CellFolder
+from fl.store.identity import Cell
+
+_LARGEST = 128 * 2**20
+"""Bytes. A state with a memory for each client could fill the disk."""
+_OF_THE_ATTACK = ("attack", "watch", "attack_start", "attack_stop", "attack_every", "knowledge")
+
+log = logging.getLogger("fl")
+
+
+class PrefixCheckpoints:
+    def __init__(
+        self, cell: Cell, folder: CellFolder, fingerprint: Fingerprint, simulation: Simulation
+    ) -> None:
+        s = cell.settings
+        self._cell, self._folder, self._simulation = cell, folder, simulation
+        self._rounds, self._taken = s.rounds, 0
+        self._calm = (
+            s.rounds if s.attack.name == "none" and not s.attack_stop else s.attack_start - 1
+        )
+        """The rounds in which it does not matter which attack is to come."""
+        if isinstance(s.watch, LearnedBackdoor) or isinstance(s.attack, LearnedBackdoor):
+            self._calm = 0
+        hardware = hardware_name(simulation.device), torch.__version__
+        machine = replace(simulation.choice, remarks=()), s.threads, hardware
+        sources = {key: fingerprint.get(key) for key in ("methods", "data", "inputs", "parent")}
+        self._own = _digest(machine, sources, _settings_without(cell, "rounds"))
+        sources["methods"] = {
+            key: version
+            for key, version in fingerprint["methods"].items()
+            if not key.startswith("attack:")
+        }
+        settings = _settings_without(cell, "rounds", *_OF_THE_ATTACK)
+        self._shared = _digest(machine, sources, settings, _scene(simulation) if self._calm else 0)
+
+    def take_up(self) -> None:
+        """Give the simulation the furthest state that a cell beside this one has kept."""
+        data, _, defense, seed, *_ = self._cell.id.split("-")
+        siblings = self._folder.path.parent.glob(f"{data}-*-{defense}-{seed}-*")
+        found = [
+            (round, path)
+            for path in (path for folder in siblings for path in folder.glob("stretch-*.pt"))
+            if 0 < (round := _round_of(path)) < self._rounds and path.name == self._name(round)
+        ]
+        for round, path in sorted(found, reverse=True):
+            if state := checkpoints.read_stretch(path, self._simulation.state):
+                log.info(
+                    "%s takes its first %d rounds from %s", self._cell.id, round, path.parent.name
+                )
+                self._simulation.state, self._taken = state, round
+                return
+
+    def keep(self) -> None:
+        """Call it after each round. The cell itself needs none of these files."""
+        state = self._simulation.state
+        if state.round not in (self._calm, self._rounds - 1) or state.round <= self._taken:
+            return
+        if self._simulation.paths.remarks:  # These rounds did not take the path that names them.
+            return
+        try:
+            content = checkpoints.packed(state, None)
+            if len(content) <= _LARGEST:
+                with atomic(self._folder.path / self._name(state.round)) as file:
+                    file.write(content)
+        except (InputError, OSError) as error:
+            log.info("No other cell can go on from round %d: %s", state.round, error)
+
+    def _name(self, round: int) -> str:
+        return f"stretch-{self._shared if round <= self._calm else self._own}-{round}.pt"
+
+
+def _round_of(path: Path) -> int:
+    number = path.stem.rpartition("-")[2]
+    return int(number) if number.isdecimal() else 0
+
+
+def _settings_without(cell: Cell, *keys: str) -> dict[str, object]:
+    ignored = RUNTIME | PRESETS | set(keys)
+    return {key: value for key, value in cell.stored_settings().items() if key not in ignored}
+
+
+def _scene(simulation: Simulation) -> str:
+    """What an attack decides before it starts: who holds which data, and the backdoor's test."""
+    federation, hashed = simulation.federation, hashlib.sha256()
+    arrays = [federation.attackers, federation.pool, federation.sizes, *federation.own]
+    if federation.backdoor is not None:
+        arrays += [federation.backdoor.x.cpu().numpy(), federation.backdoor.y.cpu().numpy()]
+    for array in arrays:
+        hashed.update(f"{array.shape}".encode() + np.ascontiguousarray(array).tobytes())
+    return hashed.hexdigest()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]

@@ -1,0 +1,1 @@
+"""The results folder: the identity of each cell, its files, its lock and its status."""
