@@ -8,7 +8,7 @@ from fl.attacks.base import Attack
 from fl.settings import registry
 from fl.settings.reference import Parameter, is_stage, parameters, summary
 from fl.settings.resolve import resolve
-from fl.settings.schema import RUNTIME, Settings
+from fl.settings.schema import Settings, affecting
 
 NOTICE = "<!-- Written by docs/generate.py from the docstrings. Edit those, then: make docs -->"
 
@@ -132,10 +132,10 @@ def settings_page() -> list[str]:
     return [
         SETTINGS,
         "## The experiment",
-        parameter_table("setting", [one for one in listed if one.name not in RUNTIME]),
+        parameter_table("setting", [one for one in listed if one.name not in affecting("runtime")]),
         "## Where and how it runs",
         "These are no part of a cell's id.",
-        parameter_table("setting", [one for one in listed if one.name in RUNTIME]),
+        parameter_table("setting", [one for one in listed if one.name in affecting("runtime")]),
         "## Presets",
         preset_table(),
         "Under `xmam`, `protocol: authors` also sets `partition: uneven`, and `watch` applies only "

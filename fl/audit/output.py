@@ -14,7 +14,7 @@ from fl.audit.writing import Written
 from fl.report.axes import text
 from fl.report.metrics import DIVERGED
 from fl.report.remarks import Remarked, summarized
-from fl.settings.schema import RUNTIME
+from fl.settings.schema import affecting
 from fl.store.identity import Cell
 
 CAVEAT = (
@@ -54,7 +54,11 @@ def _audit(audit: Audit) -> dict[str, Any]:
     varied = {"attack", "watch", "defense", "seed"}
     return {
         "defense": stored["defense"],
-        "settings": {key: value for key, value in stored.items() if key not in RUNTIME | varied},
+        "settings": {
+            key: value
+            for key, value in stored.items()
+            if key not in {*affecting("runtime"), *varied}
+        },
         "search_seeds": list(scope.search_seeds),
         "report_seeds": list(scope.report_seeds),
         "worst": _finding(audit.worst),
@@ -113,7 +117,7 @@ def _heading(audit: Audit, written: Written) -> Iterator[str]:
     shown = dict.fromkeys([*_SHOWN, skew, *(key for key in scope.given if key in stored)])
     yield f"Audit of {', '.join(scope.defenses)}"
     yield written.benchmark or "Not the benchmark, since its settings or its search were changed."
-    chosen = [key for key in shown if key not in RUNTIME and stored[key] is not None]
+    chosen = [key for key in shown if key not in affecting("runtime") and stored[key] is not None]
     yield _wrapped(" ".join(f"{key}={text(stored[key])}" for key in chosen))
     attacks = dict.fromkeys(trial.name for trial in audit.suite.trials)
     yield _wrapped(

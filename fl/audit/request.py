@@ -10,7 +10,7 @@ from fl.audit.scope import FULL, QUICK, Scope
 from fl.audit.suite import Suite, suite_for
 from fl.errors import InputError
 from fl.settings.reading import parse_assignments, read_arguments
-from fl.settings.schema import RUNTIME
+from fl.settings.schema import affecting
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class Request:
     ) -> Self:
         """Defenses alone ask for the benchmark. A changed audit starts from it only on request."""
         defenses, given = _split(words)
-        deciding = any(key not in RUNTIME and not str(key).startswith("defense.") for key in given)
+        deciding = any(
+            key not in affecting("runtime") and not str(key).startswith("defense.") for key in given
+        )
         changed = bool(deciding or full or only or skip or shares)
         depth = FULL if full else QUICK
         if changed and not tier_name:

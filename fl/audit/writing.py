@@ -19,7 +19,7 @@ from fl.report.entries import count_marks
 from fl.report.layout import Box, lay_out
 from fl.report.spec import read_report
 from fl.report.tables import parts_of
-from fl.settings.schema import RUNTIME
+from fl.settings.schema import affecting
 from fl.store.identity import slug
 from fl.studies.study import read_study
 
@@ -98,6 +98,6 @@ def _name(audit: Audit, tier: Tier | None) -> str:
     plain = len(labels) <= _NAMED and all(label == slug(label) for label in labels)
     if tier and tier.name == "mnist" and plain:
         return name
-    given = {key: value for key, value in scope.given.items() if key not in RUNTIME}
+    given = {key: value for key, value in scope.given.items() if key not in affecting("runtime")}
     asked = [labels, given, scope.shares, scope.depth, audit.suite.trials]
     return f"{name}-{hashlib.sha256(json.dumps(asked, default=str).encode()).hexdigest()[:6]}"

@@ -22,15 +22,8 @@ from fl.errors import InputError
 from fl.settings import hub, plugins, registry
 from fl.settings.plugins import described
 from fl.settings.resolve import is_path, resolve
-from fl.settings.schema import Settings
+from fl.settings.schema import Settings, affecting
 from fl.streams import global_generators
-
-READING = (
-    *("label_column", "client_column", "ignore_columns", "test_share", "image_size"),
-    "text_column",
-)
-_DATA_KEYS = ("dataset", "data_dir", "plugins", "accept_columns", *READING)
-"""The settings that decide what is read from a file."""
 
 _COLUMNS = ("client_column", "ignore_columns", "text_column")
 _MANY_FILES = 1000
@@ -102,7 +95,7 @@ def sizes(name: str, settings: Settings) -> tuple[tuple[int, ...], int]:
 
 def data_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a user's settings that decide which data is read, and how."""
-    return {key: given[key] for key in _DATA_KEYS if key in given}
+    return {key: given[key] for key in affecting("source", "reading") if key in given}
 
 
 def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -250,7 +243,7 @@ def _summary(name: str, settings: Settings) -> _Summary:
 
 
 def _key(name: str, source: Path | registry.Entry, settings: Settings) -> tuple[object, ...]:
-    options = (repr(getattr(settings, option)) for option in READING)
+    options = (repr(getattr(settings, option)) for option in affecting("reading"))
     if isinstance(source, Path):
         return (source.absolute(), hub.is_prefixed(name), *options)
     return (source.name, source.version, settings.data_dir.absolute(), *options)

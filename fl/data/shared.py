@@ -13,21 +13,14 @@ from pathlib import Path
 import numpy as np
 
 from fl.data.examples import Dataset
-from fl.data.loading import READING
 from fl.data.partition import Partition, make_auxiliary, make_partition, withheld
 from fl.files import atomic
 from fl.settings import hub
 from fl.settings.resolve import is_path
-from fl.settings.schema import Settings
+from fl.settings.schema import Settings, affecting
 
 VERSION = 1
 """Raise it, with the engine's version, when the same settings give another partition."""
-
-_DECIDING = {
-    *READING,
-    *("clients", "partition", "beta", "min_examples", "server_pool", "validation", "seed"),
-    *("shards_per_client", "similarity"),
-}
 
 
 def partition_path(root: Path, settings: Settings) -> Path:
@@ -82,7 +75,9 @@ def shared_auxiliary(
 
 def _key(settings: Settings, *more: str) -> str:
     pooled = ("attacker_data", "malicious") if settings.attacker_data == "pooled" else ()
-    deciding = settings.model_dump(mode="json", include={*_DECIDING, *pooled, *more})
+    deciding = settings.model_dump(
+        mode="json", include={*affecting("reading", "partition"), *pooled, *more}
+    )
     name = settings.dataset
     source = str(Path(name).resolve()) if is_path(name) else hub.absolute(name)
     text = json.dumps([VERSION, source, deciding, withheld(settings)])

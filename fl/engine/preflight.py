@@ -12,7 +12,7 @@ from fl.models.pretrained import files
 from fl.settings import hub
 from fl.settings.limits import check_client_memory
 from fl.settings.method import with_parts
-from fl.settings.schema import LORA, Settings
+from fl.settings.schema import Settings, affecting
 from fl.store.folder import CellFolder
 
 
@@ -57,7 +57,7 @@ def load_start(s: Settings, network: Network, folder: Path) -> None:
 def _check_same_base(s: Settings, parent: dict[str, Any], folder: Path) -> None:
     """A cell stores no frozen weights, so the trained ones have to meet the same again."""
     theirs = parent["settings"]
-    keys = ["finetune", *LORA, *(["seed"] if s.lora_frozen_a else [])]
+    keys = ["finetune", *affecting("lora"), *(["seed"] if s.lora_frozen_a else [])]
     ours = s.model_dump(mode="json", include=set(keys))
     for key in keys:
         if theirs.get(key) != ours[key]:

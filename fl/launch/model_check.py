@@ -10,9 +10,7 @@ from fl.errors import InputError
 from fl.models.building import build_for
 from fl.models.network import Network
 from fl.settings.resolve import resolve
-from fl.settings.schema import LORA, Settings
-
-_PRETRAINED = ("finetune", *LORA, "max_tokens", "input_size", "data_dir")
+from fl.settings.schema import Settings, affecting
 
 
 def refusal(questions: list[dict[str, Any]]) -> str | None:
@@ -20,8 +18,8 @@ def refusal(questions: list[dict[str, Any]]) -> str | None:
     built: dict[tuple[object, ...], Network] = {}
 
     def network(s: Settings, shape: tuple[int, ...], classes: int) -> Network:
-        pretrained = [getattr(s, name) for name in _PRETRAINED]
-        key = s.model, s.plugins, shape, classes, s.batch_size == 1, *pretrained
+        building = [getattr(s, name) for name in affecting("model", "lora")]
+        key = shape, classes, s.batch_size == 1, *building
         if key not in built:
             built[key] = build_for(s, shape, classes)
         return built[key]

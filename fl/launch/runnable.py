@@ -10,34 +10,21 @@ from fl import data
 from fl.attacks.base import Attack
 from fl.data.arrays import DataAbsent
 from fl.data.examples import Dataset
-from fl.data.loading import READING
 from fl.engine.data.client_data import ClientData
 from fl.errors import InputError
 from fl.launch.frozen import frozen
 from fl.models.catalog import NAMES, check_shape
 from fl.settings.method import Method, with_parts
-from fl.settings.schema import LORA, Settings
+from fl.settings.schema import Settings, affecting
 from fl.store.identity import Cell
 from fl.studies.study import about
-
-_SOURCE = ("dataset", "data_dir", *READING)
-_DEALING = (
-    *("clients", "partition", "shards_per_client", "similarity", "min_examples", "server_pool"),
-    *("coverage", "validation", "malicious", "attacker_data", "augment", "record", "watch"),
-)
-"""With the attack, these decide whether the data can be dealt out. The seed and beta do not."""
-_MODEL = (
-    *("model", "batch_size", "engine", "record", "attack", "defense"),
-    *("finetune", *LORA, "max_tokens", "input_size", "data_dir"),
-    *("clients", "worker_momentum", "client_buffers", "client_memory_gb"),
-)
 
 
 def check_runnable(cells: Iterable[Cell]) -> None:
     """Each distinct question is asked once, however many cells share it."""
     by_source: dict[str, list[Cell]] = {}
     for cell in cells:
-        by_source.setdefault(_key(cell.settings, *_SOURCE), []).append(cell)
+        by_source.setdefault(_key(cell.settings, *affecting("source", "reading")), []).append(cell)
     questions: dict[str, dict[str, Any]] = {}
     for group in by_source.values():
         try:
@@ -49,7 +36,14 @@ def check_runnable(cells: Iterable[Cell]) -> None:
             s = cell.settings
             if _needs_a_model(s) and (not cell.model_folder or cell.model_folder.exists()):
                 start = s.init_from.model if isinstance(s.init_from, Settings) else s.init_from
-                key = repr((dataset.shape, dataset.classes, start, _key(s, *_MODEL)))
+                key = repr(
+                    (
+                        dataset.shape,
+                        dataset.classes,
+                        start,
+                        _key(s, *affecting("model", "lora", "model_check")),
+                    )
+                )
                 if key not in questions:
                     asked = {"id": cell.id, "shape": dataset.shape, "classes": dataset.classes}
                     questions[key] = asked | {"settings": frozen(s)}
@@ -67,7 +61,9 @@ def _check_data(cells: list[Cell], dataset: Dataset) -> None:
         s = cell.settings
         hooks = ("poison", "backdoor_test", "withheld")
         poisons = any(getattr(type(s.attack), hook) is not getattr(Attack, hook) for hook in hooks)
-        key = _key(s, *_DEALING), repr(s.attack) if poisons else None
+        # The seed and beta change who gets which example, but not whether there are enough.
+        names = [n for n in affecting("partition", "client_data") if n not in ("seed", "beta")]
+        key = _key(s, *names), repr(s.attack) if poisons else None
         with about(f"Cell {cell.id}"):
             check_shape(s.model, dataset.shape)
             if key not in dealt and all(data.digest(name, s) for name in cell.data_sets.values()):

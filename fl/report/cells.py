@@ -13,7 +13,7 @@ from fl.report import searched, stored
 from fl.report.metrics import BUILT_IN, LATER
 from fl.report.versions import Source, disputed, versions_of
 from fl.settings.baseline import BASELINE
-from fl.settings.schema import RUNTIME
+from fl.settings.schema import affecting
 from fl.settings.server import PARAMETERS
 from fl.store.folder import CellFolder
 from fl.studies.states import FINISHED, cell_folder, cell_state
@@ -69,7 +69,7 @@ def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
         if key in (*ROLES, *GROUPS) and value:
             flat[key], parameters = _name_and_parameters(key, value)
             flat |= {f"{key}.{name}": _scalar(v) for name, v in parameters.items()}
-        elif key not in RUNTIME:
+        elif key not in affecting("runtime"):
             flat[key] = _scalar(value)
     return flat
 

@@ -14,7 +14,7 @@ from fl.report.cells import ROLES, Row, planned_rows
 from fl.report.metrics import CURVE_ENDS, CURVES, METRICS
 from fl.report.published.own import OwnFigures
 from fl.settings import registry
-from fl.settings.schema import RUNTIME, Settings
+from fl.settings.schema import Settings, affecting
 from fl.settings.server import Privacy, ServerOptimizer
 from fl.settings.values import Share, Strict, validated
 from fl.studies.study import about
@@ -317,7 +317,9 @@ def check(manifest: Mapping[str, Any]) -> None:
     One that selects no cell earns only a warning, since an override can empty it.
     """
     report, rows = read_report(manifest), planned_rows(manifest)
-    axes = {axis for row in rows for axis in row.axes} | (Settings.model_fields.keys() - RUNTIME)
+    axes = {axis for row in rows for axis in row.axes} | (
+        Settings.model_fields.keys() - affecting("runtime")
+    )
     for role, entry in ((r, entry) for r in ("attack", "defense") for entry in registry.entries(r)):
         axes |= {f"{role}.{parameter}" for parameter in entry.value.model_fields}
     for group, schema in (("server_optimizer", ServerOptimizer), ("dp", Privacy)):

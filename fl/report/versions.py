@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from fl.data.loading import READING
+from fl.settings.schema import affecting
 
 
 class Source(NamedTuple):
@@ -23,7 +23,7 @@ def versions_of(fingerprint: Mapping[str, Any], settings: Mapping[str, Any]) -> 
     for key, version in fingerprint["methods"].items():
         found[Source(key.replace(":", " "))] = version
     for name, digest in fingerprint["data"].items():
-        chosen_by = ("init_from",) if name == "init_from" else ("dataset", *READING)
+        chosen_by = ("init_from",) if name == "init_from" else ("dataset", *affecting("reading"))
         if digest is not None:
             found[Source(f"data {name}", tuple(map(settings.get, chosen_by)))] = digest
     return found

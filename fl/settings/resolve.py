@@ -11,7 +11,7 @@ from fl.settings.limits import check_limits
 from fl.settings.method import Context, Method
 from fl.settings.plugins import load_plugins
 from fl.settings.presets import preset_defaults
-from fl.settings.schema import LORA, Settings
+from fl.settings.schema import Settings, affecting, is_inherited
 from fl.settings.server import Privacy, ServerOptimizer
 from fl.settings.values import Strict, respelled, spelling, validated
 
@@ -19,12 +19,6 @@ _METHODS = {"attack": "attack", "watch": "attack", "defense": "defense"}
 _DEFAULT_METHODS = {"attack": "none", "defense": "fedavg"}
 _GROUPS: dict[str, type[Strict]] = {"server_optimizer": ServerOptimizer, "dp": Privacy}
 """Settings that are no attack or defense, but have parameters."""
-_NOT_INHERITED = frozenset(
-    {"attack", "malicious", "attackers", "knowledge", "attack_start", "attack_stop", "watch"}
-    | {"attack_every", "attacker_data"}
-    | {"defense", "coverage", "init_from", "rounds", "lr", "eval_every", "record"}
-)
-"""A pretraining is an unattacked FedAvg run with every other setting of the cell."""
 
 
 def resolve(given: Mapping[str, Any]) -> Settings:
@@ -39,7 +33,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
         usual = values.get("per_round", Settings.model_fields["per_round"].default)
         values["per_round"] = max(1, min(usual, values["clients"]))
     if isinstance(values.get("init_from"), Mapping):
-        inherited = {key: value for key, value in given.items() if key not in _NOT_INHERITED}
+        inherited = {key: value for key, value in given.items() if is_inherited(key)}
         values["init_from"] = resolve({**inherited, "malicious": 0, **values["init_from"]})
 
     if str(given.get("optimizer", "sgd")) != "sgd" and "momentum" not in given:
@@ -47,7 +41,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     if hub.is_prefixed(str(given.get("model"))) and "normalize" not in given:
         values.pop("normalize", None)
     if given.get("finetune", "lora") != "lora":  # So that a grid can vary finetune.
-        values = {key: value for key, value in values.items() if key not in LORA}
+        values = {key: value for key, value in values.items() if key not in affecting("lora")}
     for key, schema in _GROUPS.items():
         if values.get(key) is not None:
             values[key] = validated(schema, _group(key, values[key]), f"{key} parameter")
@@ -74,8 +68,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
         for key, spec in specs.items()
         if key != "watch" or spec is not None
     }
-    attackers = plain.round_attackers if plain.attackers == "count" else plain.population_attackers
-    if methods["attack"].name != "none" and "malicious" not in given and not attackers:
+    if methods["attack"].name != "none" and "malicious" not in given and not plain.attacker_count:
         raise InputError(
             f"Nobody would attack: with so few clients, the default malicious={plain.malicious} "
             "rounds to no attacker. Raise malicious."
@@ -131,7 +124,7 @@ def _group(key: str, spec: Any) -> Mapping[str, Any]:
 def _canonical(given: dict[str, Any]) -> dict[str, Any]:
     """Names in their one spelling."""
     values = respelled(Settings, given)
-    if spelling(str(values.get("precision"))) == "auto":  # As release 0.1.0 stored "not given".
+    if spelling(str(values.get("precision"))) == "auto":  # It means the default.
         del values["precision"]
     if isinstance(values.get("device"), str):
         values["device"] = values["device"].strip().lower()

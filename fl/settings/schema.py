@@ -23,175 +23,208 @@ Record = Literal["client_accuracy", "gram_scores", "slous", "update_pca", "lambd
 
 MAX_BATCH = 2**16
 
-RUNTIME = frozenset(
-    {"data_dir", "plugins", "device", "engine", "threads", "chunk", "graph", "kernels"}
-    | {"checkpoint_seconds", "client_memory_gb", "accept_columns"}
-)
-"""Where and how a cell runs. None of these is part of its id."""
-PRESETS = frozenset({"preset", "protocol"})
-"""These only fill other settings, so cells that come out equal under two of them are shared."""
-LORA = ("lora_rank", "lora_alpha", "lora_targets", "lora_frozen_a")
+Aspect = Literal[
+    "defaults",  # It only fills other settings, so it is no part of a cell's id.
+    "runtime",  # Where and how a cell runs. This is no part of its id either.
+    "source",  # Which data is read.
+    "reading",  # How a data file becomes examples.
+    "partition",  # Which client holds which example.
+    "client_data",  # Whether the examples can be dealt out and poisoned as asked.
+    "model",  # How the network is built.
+    "lora",  # LoRA's factors.
+    "model_check",  # What the cell asks of that network.
+    "attack",  # The attacked rounds, and none before them.
+    "training",  # The rounds themselves.
+    "evaluation",  # What is measured.
+    "cost",  # The time that a round takes.
+]
+
+
+class Affects:
+    """Marks what a setting affects. Ids, caches and checks find their settings by these marks.
+
+    Args:
+        *aspects: The parts of a cell that depend on the setting.
+        inherited: Whether a pretraining (`init_from`) takes the setting over from its cell.
+    """
+
+    def __init__(self, *aspects: Aspect, inherited: bool = True) -> None:
+        self.aspects, self.inherited = frozenset(aspects), inherited
 
 
 class Settings(Strict):
-    """A new setting that decides numbers also needs its line in baseline.json."""
+    """A new setting needs its `Affects` and, if it decides numbers, a line in baseline.json."""
 
-    preset: Literal["fedgram", "xmam"] = "fedgram"
+    preset: Annotated[Literal["fedgram", "xmam"], Affects("defaults")] = "fedgram"
     """The paper whose defaults fill the settings that you leave out."""
-    protocol: Literal["standard", "authors"] = "standard"
+    protocol: Annotated[Literal["standard", "authors"], Affects("defaults")] = "standard"
     """The sound reading of that paper, or what its released code does."""
 
-    dataset: str = "digits"
+    dataset: Annotated[str, Affects("source", "cost")] = "digits"
     """A name, the path of an .npz, a CSV table or a folder, or `hf:NAME_OR_FOLDER`."""
-    data_dir: Path = Path("data")
+    data_dir: Annotated[Path, Affects("runtime", "source", "model")] = Path("data")
     """Where named data sets and pretrained models are read from and downloaded to."""
-    label_column: str = "label"
+    label_column: Annotated[str, Affects("reading")] = "label"
     """The label column of a CSV table."""
-    client_column: str | None = None
+    client_column: Annotated[str | None, Affects("reading")] = None
     """The CSV column that names each row's client, for a natural partition."""
-    text_column: str | None = None
+    text_column: Annotated[str | None, Affects("reading")] = None
     """The column whose text is the input. It needs a model of text, `hf:NAME`."""
-    max_tokens: Annotated[int, Field(gt=0, le=2**15)] = 128
+    max_tokens: Annotated[int, Field(gt=0, le=2**15), Affects("model")] = 128
     """A longer text loses its end. The model's special tokens count."""
-    ignore_columns: tuple[str, ...] = ()
+    ignore_columns: Annotated[tuple[str, ...], Affects("reading")] = ()
     """CSV columns that are no features, such as an id."""
-    accept_columns: tuple[str, ...] = ()
+    accept_columns: Annotated[tuple[str, ...], Affects("runtime", "source")] = ()
     """CSV columns to take as they are read, though they look like an id or misread numbers."""
-    test_share: Annotated[Share, Field(gt=0, lt=1)] = 0.2
+    test_share: Annotated[Share, Field(gt=0, lt=1), Affects("reading")] = 0.2
     """The share held out for testing when the data has no test split."""
-    image_size: PositiveInt = 32
+    image_size: Annotated[PositiveInt, Affects("reading")] = 32
     """The side to which a folder's images are resized."""
-    normalize: bool = False
+    normalize: Annotated[bool, Affects("training")] = False
     """Standardise each channel of images. Otherwise pixels lie in [0, 1]."""
-    augment: bool = False
+    augment: Annotated[bool, Affects("client_data", "training")] = False
     """Random crops (padding 4) and horizontal flips."""
 
-    clients: PositiveInt = 500
+    clients: Annotated[PositiveInt, Affects("partition", "model_check", "cost")] = 500
     """The size of the population."""
-    per_round: PositiveInt = 50
+    per_round: Annotated[PositiveInt, Affects("training", "cost")] = 50
     """Clients sampled in each round."""
-    partition: Literal["dirichlet", "iid", "uneven", "natural", "shards", "sorted"] = "dirichlet"
+    partition: Annotated[
+        Literal["dirichlet", "iid", "uneven", "natural", "shards", "sorted"], Affects("partition")
+    ] = "dirichlet"
     """`uneven` has Dirichlet sizes but IID labels; `natural` follows the data's own clients.
     `shards` and `sorted` cut the examples, sorted by label, into equal blocks."""
-    beta: PositiveFloat = 1.0
+    beta: Annotated[PositiveFloat, Affects("partition")] = 1.0
     """The Dirichlet concentration; smaller is more skewed. `beta: iid` sets `partition: iid`."""
-    shards_per_client: PositiveInt = 2
+    shards_per_client: Annotated[PositiveInt, Affects("partition")] = 2
     """The blocks that each client draws under `partition: shards`."""
-    similarity: Share = 0.0
+    similarity: Annotated[Share, Affects("partition")] = 0.0
     """The share of the examples that `partition: sorted` deals IID."""
-    min_examples: PositiveInt | None = None
+    min_examples: Annotated[PositiveInt | None, Affects("partition")] = None
     """Smaller clients are topped up to this. By default 10, or half the mean size if less."""
-    server_pool: PositiveInt = 200
+    server_pool: Annotated[PositiveInt, Affects("partition")] = 200
     """Training examples set aside for the server: at most a fifth of all, at least one a class."""
-    coverage: Annotated[Share, Field(gt=0)] = 1.0
+    coverage: Annotated[Share, Field(gt=0), Affects("client_data", inherited=False)] = 1.0
     """The share of the classes in the auxiliary set."""
-    validation: Annotated[Share, Field(lt=1)] = 0.0
+    validation: Annotated[Share, Field(lt=1), Affects("partition")] = 0.0
     """The share of the training set held out to pick rounds without the test set."""
 
-    attack: Method
+    attack: Annotated[Method, Affects("model_check", "attack", inherited=False)]
     """An attack's name, or a mapping with `name` and parameters. By default `none`."""
-    malicious: Share = 0.1
+    malicious: Annotated[Share, Affects("client_data", inherited=False)] = 0.1
     """The share of the population that attacks."""
-    attackers: Literal["share", "count"] = "share"
+    attackers: Annotated[Literal["share", "count"], Affects("training", inherited=False)] = "share"
     """`share` samples blindly, so a round has any number; `count` fixes the number in a round."""
-    attacker_data: Literal["own", "pooled"] = "own"
+    attacker_data: Annotated[Literal["own", "pooled"], Affects("client_data", inherited=False)] = (
+        "own"
+    )
     """`own` deals attackers a part like any client. `pooled` deals all examples to the honest
     clients, and gives each attacker a random sample of them, of the mean size."""
-    knowledge: Literal["benign", "own"] = "benign"
+    knowledge: Annotated[Literal["benign", "own"], Affects("attack", inherited=False)] = "benign"
     """Whether attackers see the round's benign updates, or only those that they train themselves,
     whether they are sampled or not."""
-    attack_start: PositiveInt = 1
+    attack_start: Annotated[PositiveInt, Affects("attack", inherited=False)] = 1
     """The first attacked round. Outside the attacked rounds every client is honest."""
-    attack_stop: PositiveInt | None = None
+    attack_stop: Annotated[PositiveInt | None, Affects("attack", inherited=False)] = None
     """The last attacked round."""
-    attack_every: PositiveInt = 1
+    attack_every: Annotated[PositiveInt, Affects("attack", inherited=False)] = 1
     """Attack in every k-th round, counted from `attack_start`."""
-    watch: Method | None = None
+    watch: Annotated[Method | None, Affects("client_data", "attack", inherited=False)] = None
     """A backdoor whose success is measured although nobody plants it."""
-    defense: Method
+    defense: Annotated[Method, Affects("model_check", "training", inherited=False)]
     """A defense's name, a mapping, or a list of stages. By default `fedavg`."""
 
-    model: str = "resnet8"
+    model: Annotated[str, Affects("model", "cost")] = "resnet8"
     """A built-in model, a plugin's, torchvision's, or a pretrained `hf:NAME` or `timm:NAME`."""
-    finetune: Literal["all", "head", "lora"] = "all"
+    finetune: Annotated[Literal["all", "head", "lora"], Affects("model")] = "all"
     """What trains in a pretrained model: all of it, its new head, or that and LoRA's factors."""
-    lora_rank: Annotated[int, Field(gt=0, le=4096)] = 8
+    lora_rank: Annotated[int, Field(gt=0, le=4096), Affects("lora")] = 8
     """r: a layer's weight gains `α/r·B·A`, where A has r rows."""
-    lora_alpha: PositiveFloat = 8.0
+    lora_alpha: Annotated[PositiveFloat, Affects("lora")] = 8.0
     """LoRA's α."""
-    lora_targets: tuple[str, ...] = ()
+    lora_targets: Annotated[tuple[str, ...], Affects("lora")] = ()
     """How the names of the layers with LoRA end. By default attention's query and value."""
-    lora_frozen_a: bool = False
+    lora_frozen_a: Annotated[bool, Affects("lora")] = False
     """Train only B, so that the mean of the clients' factors gives the mean of their products."""
-    input_size: Annotated[int, Field(gt=0, le=4096)] | None = None
+    input_size: Annotated[Annotated[int, Field(gt=0, le=4096)] | None, Affects("model")] = None
     """The side to which a pretrained model resizes images. By default only if it must."""
-    init_from: "Settings | str | None" = None
+    init_from: Annotated["Settings | str | None", Affects("training", inherited=False)] = None
     """Start from another cell's final weights: its folder, or the settings of a pretraining. That
     is FedAvg with no attack, and has the cell's other settings but `rounds`, `lr`, `eval_every` and
     `record`."""
-    rounds: PositiveInt = 2000
+    rounds: Annotated[PositiveInt, Affects("training", inherited=False)] = 2000
     """Rounds of training."""
-    local_steps: PositiveInt | None = 5
+    local_steps: Annotated[PositiveInt | None, Affects("training", "cost")] = 5
     """Steps of each client in a round."""
-    local_epochs: PositiveInt | None = None
+    local_epochs: Annotated[PositiveInt | None, Affects("training", "cost")] = None
     """Passes over a client's data in a round, in place of `local_steps`."""
-    batch_size: Annotated[int, Field(gt=0, le=MAX_BATCH)] = 32
+    batch_size: Annotated[
+        int, Field(gt=0, le=MAX_BATCH), Affects("model_check", "training", "cost")
+    ] = 32
     """Examples in each step: at most 65,536."""
-    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    optimizer: Annotated[Literal["sgd", "adam", "adamw"], Affects("training")] = "sgd"
     """The clients' optimiser, with PyTorch's defaults. It starts afresh in every round."""
-    lr: PositiveFloat = 0.1
+    lr: Annotated[PositiveFloat, Affects("training", inherited=False)] = 0.1
     """The clients' rate in round 1."""
-    lr_decay: PositiveFloat = 1.0
+    lr_decay: Annotated[PositiveFloat, Affects("training")] = 1.0
     """The factor on that rate from one round to the next."""
-    momentum: Decay = 0.0
+    momentum: Annotated[Decay, Affects("training")] = 0.0
     """SGD momentum, which starts from zero in every round."""
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: Annotated[NonNegativeFloat, Affects("training")] = 0.0
     """Weight decay, as that optimiser applies it."""
-    proximal: NonNegativeFloat = 0.0
+    proximal: Annotated[NonNegativeFloat, Affects("training")] = 0.0
     """FedProx's μ: the loss gains `μ/2·‖w − global‖²`."""
-    worker_momentum: Decay = 0.0
+    worker_momentum: Annotated[Decay, Affects("model_check", "training")] = 0.0
     """β: a client keeps `m ← β·m + (1 − β)·u` across its rounds, from 0, and sends `m`."""
-    client_dropout: Annotated[Share, Field(lt=1)] = 0.0
+    client_dropout: Annotated[Share, Field(lt=1), Affects("training")] = 0.0
     """The chance that a sampled client sends nothing. That is no rejection."""
-    client_buffers: Literal["global", "own"] = "global"
+    client_buffers: Annotated[Literal["global", "own"], Affects("model_check", "training")] = (
+        "global"
+    )
     """Whether a client starts from the global BatchNorm buffers, or from those that it kept."""
-    update_vector: Literal["parameters", "state_dict"] = "parameters"
+    update_vector: Annotated[Literal["parameters", "state_dict"], Affects("training")] = (
+        "parameters"
+    )
     """What attacks and defenses see as an update. `state_dict` adds buffers and counters."""
-    weighting: Literal["equal", "size"] = "equal"
+    weighting: Annotated[Literal["equal", "size"], Affects("training")] = "equal"
     """`size` weights each update by its client's number of examples."""
-    dp: Privacy | None = None
+    dp: Annotated[Privacy | None, Affects("training")] = None
     """Client-level differential privacy, as `{clip: C, noise: z, delta: 1e-5}`."""
-    server_optimizer: ServerOptimizer = ServerOptimizer()
+    server_optimizer: Annotated[ServerOptimizer, Affects("training")] = ServerOptimizer()
     """`sgd`, `momentum`, `adam` or `yogi`, as a name or a mapping with parameters."""
-    server_lr: PositiveFloat = 1.0
+    server_lr: Annotated[PositiveFloat, Affects("training")] = 1.0
     """The factor on the server's step."""
-    eval_every: PositiveInt = 1
+    eval_every: Annotated[PositiveInt, Affects("evaluation", inherited=False)] = 1
     """Rounds between evaluations. The last round is always evaluated."""
-    record: tuple[Record, ...] = ()
+    record: Annotated[
+        tuple[Record, ...], Affects("client_data", "model_check", "evaluation", inherited=False)
+    ] = ()
     """Extra measurements for single figures, taken in evaluated rounds."""
-    seed: NonNegativeInt = 0
+    seed: Annotated[NonNegativeInt, Affects("partition", "training")] = 0
     """The root of every random stream."""
-    precision: Literal["fp32", "bf16"] = "fp32"
+    precision: Annotated[Literal["fp32", "bf16"], Affects("training")] = "fp32"
     """The arithmetic of local training and evaluation. Attacks and defenses never use less than
     float32."""
 
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), Affects("runtime")] = "auto"
     """`cpu`, `cuda` or `cuda:N`; `auto` takes a GPU if there is one."""
-    engine: Literal["auto", "stacked", "looped"] = "auto"
+    engine: Annotated[Literal["auto", "stacked", "looped"], Affects("runtime", "model_check")] = (
+        "auto"
+    )
     """Train many clients as one batched model, or one at a time."""
-    threads: PositiveInt = 1
+    threads: Annotated[PositiveInt, Affects("runtime")] = 1
     """CPU threads. Equal weights are promised only for equal hardware and threads."""
-    chunk: PositiveInt | None = None
+    chunk: Annotated[PositiveInt | None, Affects("runtime")] = None
     """Clients stacked at once. By default it follows from the model's size and a GPU's memory."""
-    graph: bool = True
+    graph: Annotated[bool, Affects("runtime")] = True
     """On a GPU, replay the stacked training step as a CUDA graph."""
-    kernels: bool = True
+    kernels: Annotated[bool, Affects("runtime")] = True
     """Use our fused kernels. They need a C compiler, and on a GPU Python's headers."""
-    checkpoint_seconds: NonNegativeFloat = 120
+    checkpoint_seconds: Annotated[NonNegativeFloat, Affects("runtime")] = 120
     """Time between checkpoints."""
-    client_memory_gb: PositiveFloat = 4.0
+    client_memory_gb: Annotated[PositiveFloat, Affects("runtime", "model_check")] = 4.0
     """The most that all clients together may keep across rounds."""
-    plugins: tuple[Path, ...] = ()
+    plugins: Annotated[tuple[Path, ...], Affects("runtime", "source", "model")] = ()
     """Python files that register attacks, defenses, models or data sets."""
 
     @model_validator(mode="after")
@@ -237,7 +270,7 @@ class Settings(Strict):
             "max_tokens": (text, "text_column"),
             "augment": (not text, "images, and this data is text"),
             "normalize": (not pretrained, "another model: a pretrained one has its own scale"),
-            **dict.fromkeys(LORA, (self.finetune == "lora", "finetune=lora")),
+            **dict.fromkeys(affecting("lora"), (self.finetune == "lora", "finetune=lora")),
         }
         for key, (met, need) in needs.items():
             if self._changed(key) and not met:
@@ -255,6 +288,11 @@ class Settings(Strict):
     def round_attackers(self) -> int:
         """Attackers in each round under `attackers: count`; otherwise about their mean number."""
         return round_share(self.malicious, self.per_round)
+
+    @property
+    def attacker_count(self) -> int:
+        """The attackers in a round under `attackers: count`, and else those in the population."""
+        return self.round_attackers if self.attackers == "count" else self.population_attackers
 
     @property
     def most_attackers(self) -> int:
@@ -275,6 +313,23 @@ class Settings(Strict):
             value = getattr(self, key)
             values[key] = value.describe() if isinstance(value, Method | Settings) else value
         return values
+
+
+_MARKS = {
+    name: next(mark for mark in field.metadata if isinstance(mark, Affects))
+    for name, field in Settings.model_fields.items()
+}
+
+
+@cache
+def affecting(*aspects: Aspect) -> tuple[str, ...]:
+    """The names of the settings that affect any of these aspects."""
+    return tuple(name for name, mark in _MARKS.items() if mark.aspects.intersection(aspects))
+
+
+def is_inherited(name: str) -> bool:
+    """Whether a pretraining takes this setting over from its cell."""
+    return name not in _MARKS or _MARKS[name].inherited
 
 
 @cache

@@ -13,7 +13,7 @@ from typing import Any
 
 from fl import data
 from fl.attacks.base import Attack
-from fl.data.loading import READING, data_settings
+from fl.data.loading import data_settings
 from fl.errors import InputError
 from fl.models.catalog import check_shape
 from fl.models.loaded import loaded_digest
@@ -23,7 +23,7 @@ from fl.settings.baseline import BASELINE, differing
 from fl.settings.method import Method, with_parts
 from fl.settings.reading import plain
 from fl.settings.resolve import is_path, resolve
-from fl.settings.schema import PRESETS, RUNTIME, Settings
+from fl.settings.schema import Settings, affecting
 from fl.store.fingerprint import Fingerprint
 from fl.store.folder import CellFolder
 from fl.store.locations import absolute, location
@@ -69,7 +69,7 @@ class Cell:
     def digest_after(self, parent: Cell | None, precision: str | None = None) -> str:
         """Its digest with this pretraining and, if one is given, that precision."""
         s = self.settings
-        values = s.model_dump(mode="json", exclude={*RUNTIME, *PRESETS, *_NESTED})
+        values = s.model_dump(mode="json", exclude={*affecting("runtime", "defaults"), *_NESTED})
         values |= {"precision": precision or s.precision}
         for key in _NESTED:
             value = getattr(s, key)
@@ -267,7 +267,9 @@ def plain_id(id: str) -> str:
 def reading_of(settings: Settings | Mapping[str, Any]) -> str:
     """The settings on which a file's digest depends, as JSON. Stored ones may lack defaults."""
     values = vars(settings) if isinstance(settings, Settings) else settings
-    return json.dumps({key: values.get(key, BASELINE["settings"][key]) for key in READING})
+    return json.dumps(
+        {key: values.get(key, BASELINE["settings"][key]) for key in affecting("reading")}
+    )
 
 
 def weights_digest(folder: Path) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median_high
 from typing import Any
 
+from fl.settings.schema import affecting
 from fl.studies.states import CellState
 
 STEP_MS = {
@@ -31,7 +32,6 @@ _EXAMPLES = {
 _USUAL_EXAMPLES = 50_000
 _DIGITS_ON_CPU = 0.15
 """An 8x8 image's share of the time of a full-size one."""
-_PACE = ("dataset", "model", "clients", "per_round", "local_steps", "local_epochs", "batch_size")
 
 Progress = tuple[Mapping[str, Any], CellState]
 """A cell's stored settings and its state."""
@@ -97,7 +97,7 @@ def duration(seconds: float) -> str:
 
 
 def _kind(settings: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(settings[key] for key in _PACE)
+    return tuple(settings[key] for key in affecting("cost"))
 
 
 def _examples_a_round(settings: Mapping[str, Any]) -> float:

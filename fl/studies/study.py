@@ -15,7 +15,7 @@ from fl.settings import hub
 from fl.settings.plugins import load_plugins, read_afresh
 from fl.settings.reading import plain, read_yaml
 from fl.settings.resolve import is_path
-from fl.settings.schema import RUNTIME, Settings
+from fl.settings.schema import Settings, affecting
 from fl.store.identity import Cell
 from fl.store.locations import location
 from fl.store.placement import Store
@@ -128,13 +128,15 @@ def _as_json(value: Any) -> Any:
 
 
 def _deciding(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _shown(value) for key, value in overrides.items() if key not in RUNTIME}
+    return {
+        key: _shown(value) for key, value in overrides.items() if key not in affecting("runtime")
+    }
 
 
 def _other_files(record: Record, overrides: Mapping[str, Any]) -> str | None:
     """A hash of the overrides, if the recorded run had other files of the same names in them."""
     ours, theirs = (
-        {key: value for key, value in values.items() if key not in RUNTIME}
+        {key: value for key, value in values.items() if key not in affecting("runtime")}
         for values in (located(overrides, record.project), record.origin.get("overrides", {}))
     )
     if not theirs or ours == theirs:
@@ -238,7 +240,7 @@ def cell_files(settings: Settings) -> list[str]:
 
 
 def _check_same_runtime(one: Cell, other: Cell) -> None:
-    for key in sorted(RUNTIME):
+    for key in sorted(affecting("runtime")):
         if getattr(one.settings, key) != getattr(other.settings, key):
             raise InputError(
                 f"Two cells differ only in '{key}', which is no part of an id, so both would be "

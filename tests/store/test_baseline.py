@@ -7,7 +7,7 @@ import pytest
 
 from fl.settings import registry
 from fl.settings.baseline import BASELINE
-from fl.settings.schema import RUNTIME, Settings
+from fl.settings.schema import Settings, affecting
 from fl.settings.server import Privacy, ServerOptimizer
 from fl.store.identity import Cell
 
@@ -22,7 +22,9 @@ def test_every_default_has_a_baseline():
     for key, schema in schemas():
         optional = {name for name, field in schema.model_fields.items() if not field.is_required()}
         lacking = (
-            optional - (RUNTIME if schema is Settings else set()) - BASELINE.get(key, {}).keys()
+            optional
+            - (affecting("runtime") if schema is Settings else set())
+            - BASELINE.get(key, {}).keys()
         )
         assert not lacking, f"Add them to {key} in baseline.json, with the old behaviour's values."
 

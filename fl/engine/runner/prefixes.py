@@ -19,14 +19,13 @@ from fl.engine.runner import checkpoints
 from fl.engine.simulation import Simulation
 from fl.errors import InputError
 from fl.files import atomic
-from fl.settings.schema import PRESETS, RUNTIME
+from fl.settings.schema import affecting
 from fl.store.fingerprint import Fingerprint
 from fl.store.folder import CellFolder
 from fl.store.identity import Cell
 
 _LARGEST = 128 * 2**20
 """Bytes. A state with a memory for each client could fill the disk."""
-_OF_THE_ATTACK = ("attack", "watch", "attack_start", "attack_stop", "attack_every", "knowledge")
 
 log = logging.getLogger("fl")
 
@@ -53,7 +52,7 @@ class PrefixCheckpoints:
             for key, version in fingerprint["methods"].items()
             if not key.startswith("attack:")
         }
-        settings = _settings_without(cell, "rounds", *_OF_THE_ATTACK)
+        settings = _settings_without(cell, "rounds", *affecting("attack"))
         self._shared = _digest(machine, sources, settings, _scene(simulation) if self._calm else 0)
 
     def take_up(self) -> None:
@@ -98,7 +97,7 @@ def _round_of(path: Path) -> int:
 
 
 def _settings_without(cell: Cell, *keys: str) -> dict[str, object]:
-    ignored = RUNTIME | PRESETS | set(keys)
+    ignored = {*affecting("runtime", "defaults"), *keys}
     return {key: value for key, value in cell.stored_settings().items() if key not in ignored}
 
 
