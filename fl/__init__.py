@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fl.defenses.updates import Updates
     from fl.engine.runner.api import run
     from fl.errors import InputError
-    from fl.launch.sweeps import sweep
+    from fl.launch.sweep import sweep
     from fl.report.loading import load
     from fl.report.own_metrics import register_metric
     from fl.settings.registry import register, register_dataset, register_model
@@ -37,7 +37,7 @@ _HOMES = {
     "register_metric": "fl.report.own_metrics",
     "register_model": "fl.settings.registry",
     "run": "fl.engine.runner.api",
-    "sweep": "fl.launch.sweeps",
+    "sweep": "fl.launch.sweep",
 }
 
 __all__ = [

@@ -16,7 +16,7 @@ from fl.settings.reading import read_yaml
 
 ROOT = Path(__file__).parents[1]
 SOURCES = ("fl", "workflow", "config", "profiles", "results")
-FILES = ("Snakefile", ".gitignore", "pyproject.toml", "hatch_build.py", "LICENSE", "README.md")
+FILES = ("Snakefile", ".gitignore", "pyproject.toml", "LICENSE", "README.md")
 
 
 def run(*words, cwd):

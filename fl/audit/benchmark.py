@@ -1,27 +1,22 @@
 """A tier of the benchmark: its frozen setting and suite, and the rivals' committed cells."""
 
-import csv
-import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from fl.audit.measuring import Train
 from fl.errors import unknown
-from fl.files import atomic
-from fl.launch.sweeps import sweep
+from fl.files import SHIPPED
+from fl.launch.sweep import sweep
 from fl.settings.reading import read_yaml
-from fl.store.folder import CellFolder
+from fl.store import bundle
+from fl.store.folder import cell_folder
 from fl.store.identity import Cell
+from fl.studies.bundles import unpack
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_PACKAGE = Path(__file__).parents[1]
-_ROOT = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parent
-"""A wheel carries the checkout's files in fl/template. An editable install is the checkout."""
 
 VERSION = 1
 TIERS = {"mnist": "benchmark", "cifar10": "benchmark-cifar10"}
@@ -47,7 +42,7 @@ class Tier:
     def named(cls, name: str) -> Self:
         if name not in TIERS:
             raise unknown("tier of the benchmark", name, TIERS)
-        return cls(name, read_yaml(_ROOT / "config" / "studies" / f"{TIERS[name]}.yaml"))
+        return cls(name, read_yaml(SHIPPED / "config" / "studies" / f"{TIERS[name]}.yaml"))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -76,22 +71,8 @@ def borrowing(results: Path, **options: Any) -> Train:
 
 def borrow(ids: Iterable[str], results: Path) -> None:
     """Copy the committed ones of these cells into `results`, unless it has begun them itself."""
-    for id in ids:
-        own = CellFolder(results / "cells" / id)
-        if id in _committed() and not own.frozen.exists() and not own.result.exists():
-            for path in (own.rounds, own.result):
-                with atomic(path) as file:
-                    file.write((_shipped() / "cells" / id / path.name).read_bytes())
-
-
-@cache
-def _shipped() -> Path | zipfile.Path:
-    packed = _ROOT / "benchmark.zip"
-    return zipfile.Path(packed) if packed.exists() else _ROOT / "results"
-
-
-@cache
-def _committed() -> set[str]:
-    listing = _shipped() / "benchmark" / "runs.csv"
-    lines = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
-    return {row["cell"] for row in csv.DictReader(lines)}
+    path = SHIPPED / "results" / "benchmark" / bundle.FILE
+    for id in set(ids).intersection(bundle.ids_in(path) if path.exists() else ()):
+        own = cell_folder(results, id)
+        if not own.frozen.exists() and not own.has(own.result):
+            unpack(bundle.read(path)[id], own)

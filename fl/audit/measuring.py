@@ -12,7 +12,7 @@ from fl.audit.scope import Scope
 from fl.audit.suite import Trial
 from fl.errors import InputError
 from fl.store.identity import Cell, plain_id
-from fl.studies.states import FINISHED
+from fl.store.status import FINISHED
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,7 +1,7 @@
 """The `fl` command.
 
 Each file here without a leading underscore holds one `command`, named after the file, and imports
-what it needs only when it runs. `HIDDEN = True` marks the workflow's own, which are not public.
+what it needs only when it runs. _steps.py has the workflow's own commands, which are hidden.
 """
 
 import pkgutil
@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from fl import __version__
+from fl.cli import _steps
 from fl.errors import InputError, Interrupted
 
 
@@ -40,7 +41,11 @@ def main() -> None:
     for file in pkgutil.iter_modules(__path__):
         if not file.name.startswith("_"):
             module = import_module(f"{__name__}.{file.name}")
-            app.command(file.name, hidden=getattr(module, "HIDDEN", False))(module.command)
+            app.command(file.name)(module.command)
+    for step in _steps.COMMANDS:
+        # The rules of an earlier release pass options to `jobs`, which then says what to do.
+        lenient = {"ignore_unknown_options": step is _steps.jobs}
+        app.command(hidden=True, context_settings=lenient)(step)
     try:
         app(prog_name="fl")
     except (InputError, Interrupted, OSError) as error:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fl.cli._launching import RerunStale, Resources, Results, Slurm, Workers, slurm_request
+from fl.cli._options import RerunStale, Resources, Results, Slurm, Workers, slurm_request
 
 
 def command(

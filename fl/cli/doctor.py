@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fl.cli._launching import Resources, slurm_request
+from fl.cli._options import Resources, slurm_request
 
 if TYPE_CHECKING:
-    from fl.launch.doctor.findings import Finding
+    from fl.launch.doctor.machine import Finding
 
 
 def command(
@@ -23,15 +23,15 @@ def command(
     from pathlib import Path
 
     from fl.errors import InputError
-    from fl.launch.admission import check_request
+    from fl.launch.config import read_config, read_workflow_config, slurm_section
     from fl.launch.doctor import machine
     from fl.launch.doctor.limits import check_limits
-    from fl.launch.doctor.visit import visit
-    from fl.launch.request import read_config, read_request, slurm_section
+    from fl.launch.doctor.node import check_node
     from fl.launch.resources import read_section
+    from fl.launch.slurm.options import check_requests
 
     changes = slurm_request(slurm, resource)
-    request = read_request(read_config())
+    request = read_workflow_config(read_config())
     table = read_section(slurm_section(changes)) if slurm else {}
     results = request.results_dir
     data_dir = Path(request.set.get("data_dir") or "data").expanduser()
@@ -45,9 +45,8 @@ def command(
     if slurm:
         minutes = max(asked.minutes for asked in table.values())
         faults += _show("The site", check_limits(table[None], minutes))
-        for asked in table.values():
-            check_request(asked)
-        faults += _show(*visit(table[None], results, data_dir))
+        check_requests(table.values())
+        faults += _show(*check_node(table[None], results, data_dir))
     if faults:
         raise InputError(f"{faults} of the checks failed.")
     print("No check failed.")

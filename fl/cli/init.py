@@ -5,19 +5,18 @@ from typing import Annotated
 
 import typer
 
-_PARTS = ("Snakefile", ".gitignore", "workflow", "config", "profiles")
+from fl.files import SHIPPED
+
+_PARTS = ("Snakefile", ".gitignore", "config", "profiles")
 """pyproject.toml puts the same ones into the wheel."""
 
 
 def command(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Lay out a project: a Snakefile, its rules, the studies and the profiles."""
-    package = Path(__file__).parents[1]
-    # A wheel carries the checkout's files in fl/template. An editable install is the checkout.
-    source = package / "template" if (package / "template").is_dir() else package.parent
+    """Lay out a project: a Snakefile, the studies and the profiles."""
     for part in _PARTS:
-        for file in (source / part, *sorted((source / part).rglob("*"))):
+        for file in (SHIPPED / part, *sorted((SHIPPED / part).rglob("*"))):
             if not file.is_dir() and "__pycache__" not in file.parts:
-                _place(file.read_bytes(), folder / file.relative_to(source))
+                _place(file.read_bytes(), folder / file.relative_to(SHIPPED))
     link = folder / "slurm"
     if not link.is_symlink() and not link.exists():
         link.symlink_to("profiles/slurm")

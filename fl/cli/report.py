@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fl.cli._launching import Results
-from fl.cli._studies import Studies, each_manifest
+from fl.cli._options import Results, Studies, each_manifest
 
 
 def command(
@@ -26,7 +25,7 @@ def command(
     """
     from fl.errors import InputError
     from fl.report.build import drawn_arrays, write_study
-    from fl.studies.records import study_names
+    from fl.studies.recorded import study_names
 
     if not study_names(results):
         raise InputError(f"{results} holds no study. Run one first, or name a folder in --results.")

@@ -29,9 +29,9 @@ def command(
     else:
         cell = cell_alone(given, out)
 
-    from fl.engine.runner.api import run_alone
+    from fl.engine.runner.api import result_of
 
-    result = run_alone(cell, out, rerun_stale)
+    result = result_of(cell, out, rerun_stale)
     print(f"{result.status}: {out}")
     for name, value in result.metrics.items():
         if name == "lifespan" and value is not None:

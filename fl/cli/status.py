@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fl.cli._launching import Results
-from fl.cli._studies import Studies, each_manifest
+from fl.cli._options import Results, Studies, each_manifest
 
 _LISTED = 20
 _RARE = ("damaged", "queued")
@@ -22,7 +21,7 @@ def command(
     import json
 
     from fl.errors import InputError
-    from fl.studies.progress import study_progress
+    from fl.studies.status import study_progress
 
     faults: list[str] = []
     progress = [study_progress(results, one) for one in each_manifest(results, studies, faults)]
@@ -38,7 +37,7 @@ def command(
 
 def _lines(study: dict[str, Any]) -> Iterator[str]:
     from fl.studies.cost import Estimate, counted, duration
-    from fl.studies.progress import remark_lines
+    from fl.studies.status import remark_lines
 
     counts = study["counts"]
     shown = ", ".join(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fl.cli._launching import RerunStale, Resources, Results, Slurm, Workers, slurm_request
+from fl.cli._options import RerunStale, Resources, Results, Slurm, Workers, slurm_request
 
 
 def command(
@@ -23,11 +23,11 @@ def command(
 ) -> None:
     """Train a grid of cells without a study file, and print a row for each."""
     from fl.errors import InputError
-    from fl.launch.sweeps import sweep
+    from fl.launch.sweep import sweep
     from fl.settings.reading import parse_assignments
-    from fl.store.folder import METRICS
+    from fl.store.records import METRICS
+    from fl.store.status import FINISHED
     from fl.studies.grids import Grid
-    from fl.studies.states import FINISHED
 
     grid = Grid({}, {}).overridden(parse_assignments(settings))
     frame = sweep(

@@ -1,1 +1,1 @@
-"""Getting cells trained: by the workflow's jobs, by local workers or by a SLURM array."""
+"""Getting cells trained: by local workers or on SLURM, for the workflow, sweeps and audits."""

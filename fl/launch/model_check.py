@@ -1,7 +1,5 @@
 """Building the models of planned cells, to see whether each cell can use its own."""
 
-import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +11,8 @@ from fl.settings.resolve import resolve
 from fl.settings.schema import Settings, affecting
 
 
-def refusal(questions: list[dict[str, Any]]) -> str | None:
-    """Why the first cell that cannot run cannot. Each has its id, settings, shape and classes."""
+def first_error(questions: list[dict[str, Any]]) -> str | None:
+    """Say why the first unfit cell cannot run. Each has an id, settings, shape and classes."""
     built: dict[tuple[object, ...], Network] = {}
 
     def network(s: Settings, shape: tuple[int, ...], classes: int) -> Network:
@@ -41,7 +39,3 @@ def refusal(questions: list[dict[str, Any]]) -> str | None:
         except InputError as error:
             return f"Cell {question['id']}: {error}"
     return None
-
-
-if __name__ == "__main__":
-    print("\n" + json.dumps(refusal(json.load(sys.stdin))))  # On a line of its own: plugins print.

@@ -1,29 +1,25 @@
 """Which cells of some studies need work, and their settings frozen for the jobs to read."""
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fl.errors import InputError
-from fl.files import write_json
-from fl.launch.frozen import frozen
-from fl.launch.runnable import check_runnable
-from fl.launch.tasks import result_stamp
+from fl.files import json_text, write_changed
+from fl.launch.preflight import check_files, check_runnable
 from fl.report.spec import check as check_report
-from fl.settings import hub
-from fl.settings.resolve import is_path
-from fl.store.fingerprint import is_users
-from fl.store.folder import CellFolder
+from fl.store import migrate
+from fl.store.folder import cell_folder
 from fl.store.identity import Cell
-from fl.store.placement import Store, claim, migrate
+from fl.store.placement import Store, claim
+from fl.store.status import FINISHED, CellStatus
 from fl.studies.cost import counted, estimate
-from fl.studies.manifest import check_replaces, placed, write_manifest
-from fl.studies.records import Record
+from fl.studies.manifest import check_replaces, manifest_files, placed
+from fl.studies.recorded import RecordedStudy
 from fl.studies.slices import selects
-from fl.studies.states import FINISHED, CellState, cell_folder, cell_state
+from fl.studies.status import entry_statuses
 from fl.studies.study import Study, about, with_parents
 
 
@@ -34,43 +30,43 @@ class Plan:
     manifests: list[dict[str, Any]]
     entries: dict[str, dict[str, Any]]
     """The manifests' cells and pretrainings, by id."""
-    states: dict[str, CellState]
+    states: dict[str, CellStatus]
     todo: list[Cell]
     """The cells to train, each pretraining before its children."""
     left_out: Mapping[str, list[str]]
     """Ids of cells that were asked for: `running`, `stale`, and `blocked` by a stale parent."""
-    seen: Mapping[str, int | None]
-    """The `result_stamp` of each cell from before its state was read, by id."""
-
-    def stamps(self, cells: Iterable[Cell]) -> dict[str, int | None]:
-        """The same by the cells' absolute folders."""
-        return {
-            str(cell_folder(self.results, c.id).path.absolute()): self.seen[c.id] for c in cells
-        }
+    stamps: Mapping[str, int]
+    """The `result_stamp` of each cell from just before its status was read, by id."""
+    rerun_stale: bool
 
     @property
     def awaited(self) -> list[str]:
         """The ids of the cells that should be finished at the end, by us or by others."""
         return [cell.id for cell in self.todo] + self.left_out["running"]
 
-    def freeze(self) -> None:
-        """Write what the jobs read, and migrate the results that an earlier release stored."""
-        for cell in self.todo:
-            folder, settings = cell_folder(self.results, cell.id), frozen(cell.settings)
-            claim(folder, cell)
-            text = json.dumps(settings, indent=1) + "\n"
-            if not folder.frozen.exists() or folder.frozen.read_bytes() != text.encode():
-                write_json(folder.frozen, settings)
-        for id, state in self.states.items():
-            current = self.entries[id]["fingerprint"]
-            if state.state in FINISHED and is_users(current):
-                migrate(cell_folder(self.results, id), current)
+    def progress(self, ids: Iterable[str]) -> list[tuple[dict[str, Any], CellStatus]]:
+        """Return the settings and status of these cells, as `estimate` takes them."""
+        return [(self.entries[id]["settings"], self.states[id]) for id in ids]
 
-    def record(self) -> None:
-        """Write the manifests, whole even if only a slice is trained, and freeze the cells."""
+    def files(self, with_manifests: bool = True) -> dict[Path, str]:
+        """Return what must be written before a job starts: the frozen cells and the manifests.
+
+        A manifest lists its whole study, even if only a slice is trained.
+        """
+        files: dict[Path, str] = {}
         for study, manifest in zip(self.studies, self.manifests, strict=True):
-            write_manifest(self.results, study, manifest)
-        self.freeze()
+            files |= manifest_files(self.results, study, manifest) if with_manifests else {}
+        for cell in self.todo:
+            folder = cell_folder(self.results, cell.id)
+            files |= claim(folder, cell) | {folder.frozen: json_text(cell.frozen_settings())}
+        for id, status in self.states.items():
+            if status.result and status.state in FINISHED:
+                folder, current = cell_folder(self.results, id), self.entries[id]["fingerprint"]
+                files |= migrate.provenance(folder, status.result, current)
+        return files
+
+    def record(self, with_manifests: bool = True) -> None:
+        write_changed(self.files(with_manifests))
 
     def describe(self) -> Iterator[str]:
         for manifest in self.manifests:
@@ -78,9 +74,8 @@ class Plan:
             counts = Counter(self.states[id].state for id in ids)
             parts = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
             yield f"Study {manifest['name']}: {counted(len(ids))} ({parts})."
-        known = {id: (self.entries[id]["settings"], state) for id, state in self.states.items()}
         if self.todo:
-            cost = estimate((known[cell.id] for cell in self.todo), known.values())
+            cost = estimate(self.progress(c.id for c in self.todo), self.progress(self.states))
             yield f"To train: {counted(len(self.todo))}. Rough estimate: {cost}."
         else:
             yield "Nothing to train."
@@ -101,13 +96,25 @@ def make_plan(
     results: Path,
     only: Mapping[str, Any] | None = None,
     rerun_stale: bool = False,
+    names: Collection[str] | None = None,
 ) -> Plan:
-    """Check the studies whole and find the work. Nothing is written."""
+    """Check the studies whole, and find the cells to train. Nothing is written.
+
+    Args:
+        studies: The studies.
+        results: The results folder.
+        only: A slice, as `selects` takes it.
+        rerun_stale: Whether stale cells are to be trained again.
+        names: The studies to plan, if not all. The others only keep their ids from being reused.
+    """
     studies, manifests = _placed(studies, results)
+    if names is not None:
+        studies = [study for study in studies if study.name in names]
+        manifests = [manifest for manifest in manifests if manifest["name"] in names]
     cells = with_parents(cell for study in studies for cell in study.cells)
     entries = {entry["id"]: entry for m in manifests for entry in (*m["parents"], *m["cells"])}
-    seen = {id: result_stamp(cell_folder(results, id)) for id in entries}
-    states = {id: cell_state(results, entry) for id, entry in entries.items()}
+    stamps = {id: cell_folder(results, id).result_stamp() for id in entries}
+    states = entry_statuses(results, entries.values())
     asked = {entry["id"] for m in manifests for entry in m["cells"] if selects(only or {}, entry)}
     if not asked:
         raise InputError(f"No cell matches the slice {only}.")
@@ -116,7 +123,7 @@ def make_plan(
     todo: dict[str, Cell] = {}
 
     def schedule(cell: Cell) -> bool:
-        """Add the cell after any pretraining that it lacks. False if that one is stale."""
+        """Add the cell, after its pretraining if that is needed. Fail if that one is stale."""
         if (parent := cell.parent) and parent.id not in todo:
             state = states[parent.id].state
             if state == "stale" and not rerun_stale:
@@ -124,7 +131,7 @@ def make_plan(
             lacking = state in unfinished or not cell_folder(results, parent.id).weights.exists()
             if state != "running" and lacking and not schedule(cells[parent.id]):
                 return False
-        _check_inputs(cell)
+        check_files(cell)
         todo.setdefault(cell.id, cell)
         return True
 
@@ -136,7 +143,8 @@ def make_plan(
         elif states[id].state in left_out:
             left_out[states[id].state].append(id)
     check_runnable(todo.values())
-    return Plan(results, studies, manifests, entries, states, list(todo.values()), left_out, seen)
+    work = list(todo.values())
+    return Plan(results, studies, manifests, entries, states, work, left_out, stamps, rerun_stale)
 
 
 def _placed(studies: Sequence[Study], results: Path) -> tuple[list[Study], list[dict[str, Any]]]:
@@ -146,7 +154,7 @@ def _placed(studies: Sequence[Study], results: Path) -> tuple[list[Study], list[
             raise InputError(f"Two studies are named '{name}'. Rename one file.")
     store, found, manifests = Store(results), [], []
     for study in studies:
-        record = Record(results, study.name)
+        record = RecordedStudy(results, study.name)
         with about(f"Study {study.path or study.name}"):
             study, manifest = placed(study, store, record)
             check_replaces(record, study, manifest)
@@ -160,17 +168,3 @@ def _placed(studies: Sequence[Study], results: Path) -> tuple[list[Study], list[
             "to the settings. To train anew in float32, add `precision: fp32`."
         )
     return found, manifests
-
-
-def _check_inputs(cell: Cell) -> None:
-    """Named data sets are downloaded, but the user's own files have to be there."""
-    for name in cell.data_sets.values():
-        if is_path(name) and not Path(name).exists():
-            raise InputError(f"Cell {cell.id}: the data set {name} does not exist.")
-    for name in filter(hub.is_prefixed, (cell.settings.dataset, cell.settings.model)):
-        if (folder := hub.own_folder(name)) and not folder.exists():
-            raise InputError(f"Cell {cell.id}: the folder of {name} does not exist.")
-        hub.require_extra(name)
-    start = cell.settings.init_from
-    if isinstance(start, str) and not CellFolder(Path(start)).weights.exists():
-        raise InputError(f"Cell {cell.id}: init_from needs {CellFolder(Path(start)).weights}.")

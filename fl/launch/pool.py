@@ -13,19 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from fl.launch.grants import Grant, record_grant
-from fl.launch.saying import say
+from fl.launch.logging import log
 from fl.launch.worker import MARK, Answer
-from fl.store.attempts import (
-    CellBusy,
-    exclusive,
-    is_running,
-    progress_of,
-    read_attempt,
-    write_attempt,
-)
+from fl.scheduler import own_job_id
+from fl.store import lease
 from fl.store.folder import CellFolder
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
@@ -33,22 +25,22 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
 @dataclass
 class Pool:
+    """Worker processes, each of which trains one frozen cell after another."""
+
     workers: int = 1
     rerun_stale: bool = False
-    gpus: int = 0
-    """GPUs that the job was promised."""
+    gpus: int | None = None
+    """In a job that we have submitted, the GPUs that it was promised."""
     pretraining: bool = False
     """Whether a finished cell must be trained again if its weights are gone."""
-    grant: Grant | None = None
     stopped_by: signal.Signals | None = field(default=None, init=False)
     _processes: dict[int, "subprocess.Popen[str]"] = field(default_factory=dict, init=False)
-    _started: float = field(default_factory=time.time, init=False)
 
     def train(self, folders: Iterable[str | Path]) -> list[Path]:
-        """Each worker takes the next cell, in order. Returns the cells that did not finish.
+        """Train these cells in order, and return those that did not finish.
 
-        One that another process is training is left to it. A signal makes the cells in progress
-        save a checkpoint, and sets `stopped_by`.
+        A cell that another process is training is left to it. A signal makes the cells in progress
+        save a checkpoint, and sets `stopped_by`. SIGUSR2 is SLURM's warning of the time limit.
         """
         waiting = deque(dict.fromkeys(Path(folder).absolute() for folder in folders))
         failed: list[Path] = []
@@ -69,26 +61,27 @@ class Pool:
                 before, plugins = plugins, json.loads(folder.frozen.read_bytes())["plugins"]
                 if plugins != before:
                     self._retire(index)
-                if not is_running(folder):
+                if not lease.is_held(folder):
                     answer = self._ask(index, folder)
             except (OSError, ValueError) as error:
                 answer = Answer("failed", str(error))
             if answer.outcome == "running":
-                say(f"{folder.path.name}: another process is training it.")
+                log(f"{folder.path.name}: another process is training it.")
             elif answer.cause:
                 self._retire(index)
                 failed.append(folder.path)
                 name = folder.path.name
-                say(f"Error: {name} {answer.outcome}: {answer.cause} (log: {folder.log})")
-                _note(folder, answer)
+                log(f"Error: {name} {answer.outcome}: {answer.cause} (log: {folder.log})")
+                _note(folder, answer, out_of_time=self.stopped_by == signal.SIGUSR2)
         self._retire(index)
 
     def _ask(self, index: int, folder: CellFolder) -> Answer:
-        if self.grant:
-            record_grant(folder, self.grant, self._started)
         if index not in self._processes:
-            has_gpus = self.gpus or os.environ.get("SLURM_JOB_GPUS")
-            self._processes[index] = _spawn(index, hide_gpus=bool(self.grant and not has_gpus))
+            if self.gpus is not None and own_job_id():  # The job may be killed while torch loads.
+                with suppress(lease.CellBusy), lease.hold(folder):
+                    folder.note_attempt("running")
+            has_gpus = self.gpus != 0 or os.environ.get("SLURM_JOB_GPUS")
+            self._processes[index] = _spawn(index, hide_gpus=not has_gpus)
         process = self._processes[index]
         assert process.stdin and process.stdout
         if self.stopped_by:
@@ -101,7 +94,7 @@ class Pool:
         for line in process.stdout:
             text, mark, answer = line.rstrip("\n").partition(MARK)
             if text:
-                say(text if text.startswith(folder.path.name) else f"{folder.path.name}: {text}")
+                log(text if text.startswith(folder.path.name) else f"{folder.path.name}: {text}")
             if mark:
                 return Answer(*json.loads(answer))
         code = process.wait()
@@ -136,14 +129,14 @@ class Pool:
 
 def wait_for(folders: Iterable[CellFolder]) -> None:
     """Return once no process is training any of these cells."""
-    for folder in filter(is_running, folders):
-        say(f"Waiting for {folder.path.name}, which another process is training.")
-        while is_running(folder):
+    for folder in filter(lease.is_held, folders):
+        log(f"Waiting for {folder.path.name}, which another process is training.")
+        while lease.is_held(folder):
             time.sleep(2)
 
 
 def _spawn(index: int, hide_gpus: bool) -> "subprocess.Popen[str]":
-    """A fresh interpreter. Workers take turns over the GPUs in CUDA_VISIBLE_DEVICES."""
+    """Start a worker. Workers take turns over the GPUs in CUDA_VISIBLE_DEVICES."""
     environment = dict(os.environ)
     if hide_gpus:  # Not every cluster hides the cards that a job did not ask for.
         environment["CUDA_VISIBLE_DEVICES"] = ""
@@ -162,22 +155,19 @@ def _spawn(index: int, hide_gpus: bool) -> "subprocess.Popen[str]":
     )
 
 
-def _note(folder: CellFolder, answer: Answer) -> None:
-    """Leave the cause where `fl status` looks: the engine cannot if it never ran or was killed."""
+def _note(folder: CellFolder, answer: Answer, out_of_time: bool) -> None:
+    """Leave the cause where `fl status` looks. A worker that was killed cannot do that itself."""
     if not folder.frozen.exists():
         return
-    state: Literal["failed", "interrupted"]
-    state = "failed" if answer.outcome == "failed" else "interrupted"
-    with suppress(OSError, CellBusy), exclusive(folder):
-        last = read_attempt(folder)
-        if not (last and last["cause"] == answer.cause):
-            with folder.log.open("a") as log:
-                print(time.strftime("%Y-%m-%d %H:%M:%S"), f"{state}: {answer.cause}", file=log)
-        write_attempt(
-            folder,
-            state,
-            *progress_of(last),
-            answer.cause,
-            answer.out_of_memory,
-            lasting=answer.lasting,
+    failed = answer.outcome == "failed"
+    lacked = "memory" if answer.out_of_memory else "time" if out_of_time and not failed else None
+    with suppress(OSError, lease.CellBusy), lease.hold(folder):
+        last = folder.read_attempt()
+        if not (last and last.cause == answer.cause):
+            folder.append_to_log(f"{answer.outcome}: {answer.cause}")
+        folder.note_attempt(
+            "failed" if failed else "interrupted",
+            cause=answer.cause,
+            lacked=lacked,
+            permanent=answer.permanent,
         )

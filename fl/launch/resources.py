@@ -1,18 +1,16 @@
 """What a training job asks of SLURM: the `slurm` section of config/config.yaml."""
 
-import sys
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from fl.errors import InputError
-from fl.launch.extra import read_extra
-from fl.launch.grants import Grant
+from fl.launch.logging import log
+from fl.launch.slurm.extra import read_extra
 from fl.settings import registry
 from fl.settings.values import Strict, spelling, validated
-from fl.store.identity import Cell
+from fl.store.records import Allocation
 
 
 class Resources(Strict):
@@ -74,9 +72,9 @@ class Resources(Strict):
         return [part for part in self.listed_gres if is_gpu(part)]
 
     @property
-    def grant(self) -> Grant:
-        """What a first job asks for."""
-        return Grant(self.memory_mb or 0, self.minutes)
+    def allocation(self) -> Allocation:
+        """The limits of a first job."""
+        return Allocation(self.memory_mb or 0, self.minutes)
 
 
 def is_gpu(gres: str) -> bool:
@@ -84,15 +82,23 @@ def is_gpu(gres: str) -> bool:
     return gres.partition(":")[0] in ("gpu", "shard", "mps")
 
 
-def read_section(section: Mapping[str, Any]) -> dict[str | None, Resources]:
-    """The resources by model; None stands for every other model."""
-    common, by_model = split_section(section)
-    table: dict[str | None, Resources] = {None: _resources(common)}
-    for model, changes in by_model.items():
+ResourceTable = dict[str | None, Resources]
+"""The resources by model. None stands for every other model."""
+
+
+def warn_of_unknown_models(section: Mapping[str, Any]) -> None:
+    """This is no error, since the model may come from the plugin of another study."""
+    for model in split_section(section)[1]:
         try:
             registry.lookup("model", str(model))
-        except InputError as error:  # Not fatal: it may be the model of another study's plugin.
-            print(f"Warning: by_model: {error}", file=sys.stderr)
+        except InputError as error:
+            log(f"Warning: by_model: {error}")
+
+
+def read_section(section: Mapping[str, Any]) -> ResourceTable:
+    common, by_model = split_section(section)
+    table: ResourceTable = {None: _resources(common)}
+    for model, changes in by_model.items():
         if "max_jobs" in changes:
             raise InputError("max_jobs counts the jobs of all models. Move it out of by_model.")
         unasked = {} if table[None].memory_mb else {"memory_mb": None}
@@ -101,7 +107,7 @@ def read_section(section: Mapping[str, Any]) -> dict[str | None, Resources]:
 
 
 def split_section(section: Mapping[str, Any]) -> tuple[dict[str, Any], dict[Any, dict[str, Any]]]:
-    """What holds for every model, and the changes by model."""
+    """Split a section into what holds for every model, and the changes by model."""
     common = dict(section)
     by_model = common.pop("by_model", None) or {}
     if not isinstance(by_model, Mapping) or not all(
@@ -112,7 +118,7 @@ def split_section(section: Mapping[str, Any]) -> tuple[dict[str, Any], dict[Any,
 
 
 def overridden(section: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """The changes hold for every model, whatever the section says about that model."""
+    """Return the section with changes that hold for every model, whatever `by_model` says."""
     common, by_model = split_section(section)
     by_model = {
         model: {key: value for key, value in own.items() if key not in changes}
@@ -126,34 +132,3 @@ def _resources(values: Mapping[str, Any]) -> Resources:
     return asked.model_copy(
         update={"minutes": min(asked.minutes, asked.max_minutes or asked.minutes)}
     )
-
-
-def packed(
-    cells: Iterable[Cell], table: Mapping[str | None, Resources]
-) -> list[tuple[Resources, list[Cell]]]:
-    """Jobs of up to `pack` cells that need the same resources and the same pretraining."""
-    cells = list(cells)
-    parent_ids = {cell.id: parent.id for cell in cells if (parent := cell.parent)}
-    parents = set(parent_ids.values())
-    groups = defaultdict(list)
-    for cell in cells:
-        s = cell.settings
-        alone = cell.id if cell.id in parents else None
-        key = s.model, s.threads, s.device == "cpu", parent_ids.get(cell.id), alone
-        groups[key].append(cell)
-    jobs = []
-    for (model, threads, on_cpu, *_), group in groups.items():
-        asked = table.get(spelling(model), table[None])
-        for start in range(0, len(group), asked.pack):
-            pack = group[start : start + asked.pack]
-            workers = min(asked.workers, len(pack))
-            fitted: dict[str, Any] = {
-                "workers": workers,
-                "cpus": max(asked.cpus, workers * threads),
-            }
-            if on_cpu or not asked.gpus:
-                fitted |= {"gpus": 0, "gpu_type": None}
-            if on_cpu:
-                fitted["gres"] = ",".join(p for p in asked.listed_gres if not is_gpu(p)) or None
-            jobs.append((asked.model_copy(update=fitted), pack))
-    return jobs

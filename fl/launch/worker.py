@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from fl.errors import InputError, Interrupted
 from fl.settings import plugins
-from fl.store.attempts import CellBusy, exclusive, set_damage_aside
 from fl.store.folder import CellFolder
+from fl.store.lease import CellBusy
 
 MARK = "\0fl-worker "
 
@@ -23,11 +23,11 @@ class Answer(NamedTuple):
     """A result's status, or `running`, `interrupted` or `failed`."""
     cause: str | None = None
     out_of_memory: bool = False
-    lasting: bool = False
+    permanent: bool = False
     """Whether it would fail again until the user changes something."""
 
 
-def _train(folder: CellFolder, rerun_stale: bool, gpus: int, pretraining: bool) -> str:
+def _train(folder: CellFolder, rerun_stale: bool, gpus: int | None, pretraining: bool) -> str:
     import torch
 
     from fl.engine.hardware import unusable_card
@@ -41,15 +41,11 @@ def _train(folder: CellFolder, rerun_stale: bool, gpus: int, pretraining: bool) 
         )
         raise InputError(f"This job was promised a GPU, but PyTorch sees none. {cure}")
     plugins.read_afresh()
-    cell = thaw(folder)
-    if damage := set_damage_aside(folder):
-        print(f"{damage} Training the cell again.")
-    if pretraining and not folder.weights.exists():
-        with exclusive(folder):
-            if not folder.weights.exists():
-                folder.result.unlink(missing_ok=True)
-    shared = folder.path.parent.parent / "shared"
-    return run_cell(cell, folder.path, shared=shared, rerun_stale=rerun_stale)["status"]
+    cell, shared = thaw(folder), folder.path.parent.parent / "shared"
+    result = run_cell(
+        cell, folder.path, shared=shared, rerun_stale=rerun_stale, needs_weights=pretraining
+    )
+    return result["status"]
 
 
 def _serve() -> None:
@@ -62,7 +58,7 @@ def _serve() -> None:
         except Interrupted as error:
             answer = Answer("interrupted", str(error))
         except (InputError, OSError) as error:
-            answer = Answer("failed", str(error), lacks_memory(error), _lasts(error))
+            answer = Answer("failed", str(error), lacks_memory(error), _is_permanent(error))
         except Exception as error:
             traceback.print_exc()
             answer = Answer("failed", f"{type(error).__name__}: {error}", lacks_memory(error))
@@ -71,7 +67,7 @@ def _serve() -> None:
             return
 
 
-def _lasts(error: Exception) -> bool:
+def _is_permanent(error: Exception) -> bool:
     """Whether the error is about the input itself, and not about a disk or the memory."""
     passing = lacks_memory(error) or isinstance(error.__context__, OSError)
     return isinstance(error, InputError) and not passing

@@ -1,30 +1,37 @@
 """A digest of the weights that a plugin's model loads, as opposed to those that it draws."""
 
 import hashlib
-import json
-import subprocess
 import sys
 from contextlib import redirect_stdout
 from functools import lru_cache
+from subprocess import CalledProcessError
 
+from fl.lazy import call_with_torch
 from fl.settings import plugins, registry
 from fl.streams import global_generators
 
 
 @lru_cache(maxsize=64)
 def loaded_digest(name: str, shape: tuple[int, ...], classes: int, as_of: object) -> str | None:
-    """None if the model cannot be built, as when its file is absent. `as_of` keys the cache."""
+    """Return the digest, or None if the model cannot be built. `as_of` only keys the cache."""
     origin = registry.lookup("model", name).origin
     if "torch" in sys.modules or not (origin and plugins.is_named(origin)):
         return _digest(name, shape, classes)
-    # Planning does not load torch.
-    asked = json.dumps([str(origin.file), name, shape, classes])
-    done = subprocess.run([sys.executable, "-m", __name__, asked], capture_output=True, text=True)
-    return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else None
+    try:
+        return call_with_torch(
+            __name__, "_digest_of_plugin", str(origin.file), name, shape, classes
+        )
+    except CalledProcessError:
+        return None
+
+
+def _digest_of_plugin(file: str, name: str, shape: list[int], classes: int) -> str | None:
+    plugins.load_plugins([file])
+    return _digest(name, tuple(shape), classes)
 
 
 def _digest(name: str, shape: tuple[int, ...], classes: int) -> str | None:
-    """It covers the tensors that two seeds agree on. What is drawn may differ between CPUs."""
+    """Hash the tensors that are equal under two seeds. Random ones may differ between CPUs."""
     import torch
 
     states = []
@@ -43,9 +50,3 @@ def _digest(name: str, shape: tuple[int, ...], classes: int) -> str | None:
             values = tensor if key in parameters else tensor.bfloat16()
             hashed.update(key.encode() + values.cpu().double().numpy().tobytes())
     return hashed.hexdigest()[:12]
-
-
-if __name__ == "__main__":
-    file, model, sides, count = json.loads(sys.argv[1])
-    plugins.load_plugins([file])
-    print("\n" + json.dumps(_digest(model, tuple(sides), count)))  # Plugins print too.

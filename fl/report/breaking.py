@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fl.report.axes import grouped
 from fl.report.entries import Entry
-from fl.studies.states import FINISHED
+from fl.store.status import FINISHED
 
 
 def _bracket(broken: Mapping[float, bool]) -> str:

@@ -15,8 +15,9 @@ from fl.report.versions import Source, disputed, versions_of
 from fl.settings.baseline import BASELINE
 from fl.settings.schema import affecting
 from fl.settings.server import PARAMETERS
-from fl.store.folder import CellFolder
-from fl.studies.states import FINISHED, cell_folder, cell_state
+from fl.store.folder import CellFolder, cell_folder
+from fl.store.status import FINISHED
+from fl.studies.status import entry_status
 
 ROLES = ("attack", "watch", "defense")
 """The settings that hold a method."""
@@ -175,7 +176,7 @@ def _with_precisions(rows: list[Row]) -> list[Row]:
 
 
 def _read(results: Path, planned: Row, cell: Mapping[str, Any], with_rounds: bool) -> Row:
-    state = cell_state(results, cell)
+    state = entry_status(results, cell)
     status = "missing" if state.state in ("running", "queued") else state.state
     row = replace(planned, status=status, folder=cell_folder(results, planned.id))
     if state.result is None or status not in FINISHED:

@@ -14,7 +14,7 @@ from fl.report.summary import frame_of, summary_frame
 from fl.store.folder import CellFolder
 from fl.studies.manifest import current_manifest, find_manifests
 from fl.studies.origins import refresh_digests
-from fl.studies.records import FILE, Record, entries_of
+from fl.studies.recorded import FILE, RecordedStudy, entries_of
 
 _NO_STUDY = "(none)"
 """No study can have this name."""
@@ -64,5 +64,5 @@ def _cells_outside(claimed: Container[str], results: Path) -> dict[str, Any]:
             stored = {key: result[key] for key in ("settings", "fingerprint")}
             cells.append({"id": path.name, "grids": [], **stored})
     manifest = {"cells": cells}
-    refresh_digests(Record(results, _NO_STUDY, manifest), {})
+    refresh_digests(RecordedStudy(results, _NO_STUDY, manifest), {})
     return manifest

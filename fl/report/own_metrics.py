@@ -19,7 +19,7 @@ from fl.settings.imports import own_modules
 from fl.settings.reading import read_yaml
 from fl.store.folder import CellFolder
 from fl.studies.paths import Anchor
-from fl.studies.records import Record
+from fl.studies.recorded import RecordedStudy
 from fl.studies.study import plugins_of
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def load_metrics(results: Path, manifest: Mapping[str, Any]) -> bool:
     wanted = set(_named(manifest["report"])) - BUILT_IN.keys()
     if not wanted:
         return False
-    record = Record(results, manifest["name"], dict(manifest))
+    record = RecordedStudy(results, manifest["name"], dict(manifest))
 
     def is_outside(path: Path) -> bool:
         return not path.resolve().is_relative_to(results.resolve())

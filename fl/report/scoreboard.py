@@ -12,8 +12,9 @@ from fl.report.cells import Row, flatten, read_rows
 from fl.report.entries import Entry
 from fl.report.published import Match, Printed, fedgram
 from fl.store.folder import CellFolder
-from fl.studies.records import read_recorded, study_names
-from fl.studies.states import FINISHED, cell_state
+from fl.store.status import FINISHED
+from fl.studies.recorded import read_recorded, study_names
+from fl.studies.status import entry_status
 
 TOLERANCE = 2
 """The most points by which a figure may be missed and still count as met."""
@@ -95,7 +96,7 @@ def _rows(results: Path) -> list[Row]:
         return []
     # A study knows what its cell should have been made from, so its verdict comes first.
     held = [cell for cell in _recorded_cells(results) if cell["id"] in cells]
-    outdated = {cell["id"] for cell in held if cell_state(results, cell).state not in FINISHED}
+    outdated = {cell["id"] for cell in held if entry_status(results, cell).state not in FINISHED}
     current = [cell for id, cell in cells.items() if id not in outdated]
     return read_rows(results, {"cells": current}, with_rounds=False)
 

@@ -9,7 +9,7 @@ import pandas as pd
 from fl.report.cells import GROUPS, ROLES, Row, read_rows
 from fl.report.metrics import LATER
 from fl.report.versions import listed
-from fl.store.folder import METRICS
+from fl.store.records import METRICS
 
 _METRICS = (
     *(*METRICS, "validation_accuracy", "late_accuracy", "epsilon"),

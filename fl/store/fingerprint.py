@@ -1,14 +1,14 @@
 """A fingerprint says what a result was made from, and so whether it is still current."""
 
-from __future__ import annotations
+from collections.abc import Iterator
+from typing import Any, NotRequired
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NotRequired, TypedDict
+from typing_extensions import TypedDict
 
 from fl.settings.plugins import by_code
 
 DISPUTED = "disputed"
-"""In place of the digest of absent data, when results were made from several versions of it."""
+"""Stands for the digest of an absent file if stored results came from several versions of it."""
 
 
 class Fingerprint(TypedDict):
@@ -17,7 +17,7 @@ class Fingerprint(TypedDict):
     """Versions by `role:name`. A plugin's version includes a digest of its code."""
     data: dict[str, str | None]
     """Digests of content by data set; None where the data is absent."""
-    parent: Fingerprint | None
+    parent: "Fingerprint | None"
     inputs: NotRequired[dict[str, str | None]]
     """Digests of the modules that its plugins import, and of the weights that its model loads."""
     faults: NotRequired[list[str]]
@@ -31,18 +31,10 @@ class Fingerprint(TypedDict):
 
 
 def lineage(fingerprint: Fingerprint | None) -> Iterator[Fingerprint]:
-    """The fingerprint, that of its pretraining, and so on."""
+    """Yield the fingerprint, then that of its pretraining, and so on."""
     while fingerprint:
         yield fingerprint
         fingerprint = fingerprint["parent"]
-
-
-def is_users(fingerprint: Fingerprint) -> bool:
-    """Whether a user's file or plugin has a part in it."""
-    return any(
-        "files" in part or any("+" in version for version in part["methods"].values())
-        for part in lineage(fingerprint)
-    )
 
 
 def same_version(stored: Fingerprint, current: Fingerprint, key: str) -> bool:
@@ -51,7 +43,7 @@ def same_version(stored: Fingerprint, current: Fingerprint, key: str) -> bool:
 
 
 def differences(stored: Fingerprint, current: Fingerprint) -> list[str]:
-    """Why a result with the `stored` fingerprint is stale; empty if it is current."""
+    """List the reasons why a result with the `stored` fingerprint is stale, if there are any."""
     if stored["settings"] != current["settings"]:
         return ["other settings"]
     reasons = [
@@ -74,18 +66,3 @@ def differences(stored: Fingerprint, current: Fingerprint) -> list[str]:
     if stored["parent"] and current["parent"]:
         reasons += [f"parent: {why}" for why in differences(stored["parent"], current["parent"])]
     return reasons
-
-
-def completed(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, Any]:
-    """A current result's fingerprint, with the fields that release 0.1.0 did not store."""
-    found = dict(stored)
-    if None not in current["data"].values():
-        found = {key: current[key] for key in ("files", "implied") if key in current} | found
-    if "inputs" in current:
-        known = {name: digest for name, digest in stored.get("inputs", {}).items() if digest}
-        found["inputs"] = current["inputs"] | known
-    if code := {old: by_code(old) for old in stored["methods"].values() if by_code(old) != old}:
-        found["code"] = stored.get("code", {}) | code
-    if stored["parent"] and current["parent"]:
-        found["parent"] = completed(stored["parent"], current["parent"])
-    return found

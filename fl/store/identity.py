@@ -38,13 +38,15 @@ _implied: dict[tuple[str | None, ...], dict[str, Any]] = {}
 
 @dataclass(frozen=True)
 class Cell:
+    """One training run: its settings, its id, and the files and code that it depends on."""
+
     settings: Settings
     project: Path | None = None
-    """The folder from which its result names the user's files. `Store.place` sets it."""
+    """The folder to which the paths of the user's files are relative. `Store.place` sets it."""
     variants: tuple[str, ...] = ()
-    """What `Store.place` appends to its id, to that of its pretraining, and so on."""
+    """The suffixes that `Store.place` adds to its id, to that of its pretraining, and so on."""
     digests: tuple[str, ...] = ()
-    """Those of its `lineage`, if `Store.place` has found it under one of its `aliases`."""
+    """The digests of its `lineage`, if `Store.place` has found it under one of its `aliases`."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any], recalled: Mapping[str, Any] | None = None) -> Cell:
@@ -67,7 +69,7 @@ class Cell:
         return self.digests[0] if self.digests else self.digest_after(self.parent)
 
     def digest_after(self, parent: Cell | None, precision: str | None = None) -> str:
-        """Its digest with this pretraining and, if one is given, that precision."""
+        """Compute its digest for this pretraining and, if one is given, for that precision."""
         s = self.settings
         values = s.model_dump(mode="json", exclude={*affecting("runtime", "defaults"), *_NESTED})
         values |= {"precision": precision or s.precision}
@@ -87,7 +89,7 @@ class Cell:
         return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
 
     def aliases(self) -> Iterator[tuple[Cell, bool]]:
-        """Itself under each digest that it may be stored with, and whether that names a precision.
+        """Yield the cell under each id that it may have, and whether that id has a precision.
 
         Release 0.1.0 let the machine choose the precision, which its ids therefore left out.
         """
@@ -142,7 +144,7 @@ class Cell:
 
     @cached_property
     def downloads(self) -> dict[str, Path]:
-        """Where what it reads by name is kept, by the keys in a fingerprint."""
+        """The paths of the named data sets and model that it reads, by their fingerprint keys."""
         s, found = self.settings, {}
         for key, name in self.data_sets.items():
             if hub.is_prefixed(name):
@@ -196,6 +198,22 @@ class Cell:
             values["init_from"] = Path(s.init_from).name
         return values
 
+    def frozen_settings(self) -> dict[str, Any]:
+        """The resolved settings with absolute paths, for a process in any working folder."""
+        s = self.settings
+        values = s.describe()
+        values["data_dir"] = str(s.data_dir.absolute())
+        values["plugins"] = [str(plugin.absolute()) for plugin in s.plugins]
+        values["dataset"], values["model"] = _anchored(s.dataset), hub.absolute(s.model)
+        for role in ("attack", "watch"):
+            if values[role] and values[role]["name"] == "edge_case":
+                values[role]["images"] = _anchored(values[role]["images"])
+        if self.parent:
+            values["init_from"] = self.parent.frozen_settings()
+        elif isinstance(s.init_from, str):
+            values["init_from"] = str(Path(s.init_from).absolute())
+        return values
+
     def fingerprint(self) -> Fingerprint:
         s = self.settings
         entries = self._entries()
@@ -226,7 +244,7 @@ class Cell:
 
     @cached_property
     def modules(self) -> dict[str, plugins.Module]:
-        """The user's own that its plugins import, by their keys in a fingerprint."""
+        """The user's own modules that its plugins import, by their keys in a fingerprint."""
         origins = (entry.origin for entry in self._entries().values() if entry.origin)
         return {f"module {one.name}": one for origin in origins for one in origin.modules}
 
@@ -250,8 +268,12 @@ class Cell:
         return entries
 
 
+def _anchored(dataset: str) -> str:
+    return str(Path(dataset).absolute()) if is_path(dataset) else hub.absolute(dataset)
+
+
 def data_word(dataset: str) -> str:
-    """What an id calls a data set."""
+    """Return the word for a data set in an id."""
     return Path(hub.parts(dataset)[1] if hub.is_prefixed(dataset) else dataset).stem
 
 
@@ -278,7 +300,7 @@ def weights_digest(folder: Path) -> str | None:
 
 
 def _cell_folder(given: str | Path) -> str | Path:
-    """What `init_from` means by a path: a cell's folder, for which its weights.pt may stand."""
+    """Return the cell folder that a path in `init_from` names. Its weights.pt may stand for it."""
     path = Path(given).expanduser()
     if path == CellFolder(path.parent).weights:
         return str(path.parent)
@@ -291,7 +313,7 @@ def _cell_folder(given: str | Path) -> str | Path:
 
 
 def _applied(recalled: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """What `data.implied_settings(given)` said while the data was there."""
+    """Reconstruct what `data.implied_settings(given)` returned while the data was present."""
     implied = dict(recalled)
     if "model" in implied and "preset" in given:
         implied["watch"] = None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def absolute(path: Path | str) -> Path:
-    """Without `..`, but with its links: a project's `results` or `data` is often one."""
+    """Make a path absolute and remove `..`. Links stay, since `results` or `data` often is one."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
@@ -16,10 +16,10 @@ def project_of(results: Path) -> Path:
 
 
 def location(path: Path | str, project: Path) -> str:
-    """`data/own.csv` or `../own.csv`, which stay the same when the project is moved or cloned.
+    """Return a path such as `data/own.csv`, which stays the same when the project is moved.
 
-    A path from afar would spell out this machine's folders, so a hash stands for them, as in
-    `~1f2e3d4c/own.csv`.
+    The path to a file far from the project would show this machine's folders, so a hash replaces
+    them, as in `~1f2e3d4c/own.csv`.
     """
     return _location(absolute(path), project)
 

@@ -7,10 +7,8 @@ A folder is the cell's if each of its files has the same location or the same co
 
 import hashlib
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -19,15 +17,16 @@ from typing import Any
 
 from fl.data.loading import data_settings
 from fl.errors import InputError
-from fl.files import write_json
+from fl.files import json_text
 from fl.settings.baseline import BASELINE
 from fl.settings.reading import plain
-from fl.store.absence import Seen, as_last_seen, recall
-from fl.store.fingerprint import Fingerprint, completed, differences, lineage, same_version
-from fl.store.folder import CellFolder, has_fields, is_fingerprint
+from fl.store import migrate
+from fl.store.absent_data import Seen, as_last_seen, recall
+from fl.store.fingerprint import Fingerprint, lineage, same_version
+from fl.store.folder import CellFolder, cell_ids
 from fl.store.identity import Cell, data_word, plain_id, slug
-from fl.store.locations import absolute, location, project_of
-from fl.store.migrate import words_in
+from fl.store.locations import absolute, project_of
+from fl.store.records import Claim, read_record
 
 
 class Store:
@@ -40,34 +39,40 @@ class Store:
         self._recalled: dict[str, dict[str, Any] | None] = {}
         self._namesakes: dict[Path, bool] = {}
         self.in_bf16: list[str] = []
-        """Folders that were passed over only because a cell names no precision, and so has fp32."""
+        """Ids of bf16 cells that were not reused only because the study names no precision."""
 
     def cell(self, given: Mapping[str, Any], seen: Seen | None = None) -> Cell:
-        """`Cell.of`, where results stand in for absent data in deciding the defaults."""
+        """Like `Cell.of`, but if the data is absent, stored results give the defaults."""
         asked = data_settings(plain(given))
         if (key := repr(asked)) not in self._recalled:
             self._recalled[key] = self._recall(asked, seen or {})
         return Cell.of(given, self._recalled[key])
 
     def place(self, cell: Cell, seen: Seen | None = None) -> Cell:
-        """The cell with the id of its folder, which no other file's cell is given afterwards."""
+        """Return the cell with the id of its folder. No other file's cell gets that id afterwards.
+
+        A cell may be stored under one of its `aliases`, if it was trained in its precision there.
+        """
         passed_over = []
-        for alias, names_precision in cell.aliases():
-            if self._ids[alias.id]:
-                placed = self._place(alias, seen)
-                used = CellFolder(self.cells / placed.id).precision_used()
-                if used and (names_precision or used == cell.settings.precision):
-                    return placed
-                passed_over += [placed.id] if used == "bf16" else []
+        aliases = [pair for pair in cell.aliases() if self._ids[pair[0].id]]
+        for alias, names_precision in aliases:
+            placed = self.variant(alias, seen)
+            if names_precision and len(aliases) == 1 and not cell.parent:
+                return placed
+            used = migrate.precision_used(CellFolder(self.cells / placed.id))
+            if used and (names_precision or used == cell.settings.precision):
+                return placed
+            passed_over += [placed.id] if used == "bf16" else []
         if "precision" not in cell.settings.model_fields_set:
             self.in_bf16 += passed_over
         if parent := cell.parent and self.place(cell.parent, seen):
             digests = (cell.digest_after(parent), *(part.digest for part in parent.lineage()))
             cell = replace(cell, digests=digests)
-        return self._place(cell, seen)
+        return self.variant(cell, seen)
 
-    def _place(self, cell: Cell, seen: Seen | None) -> Cell:
-        parent = cell.parent and self._place(cell.parent, seen)
+    def variant(self, cell: Cell, seen: Seen | None = None) -> Cell:
+        """Return the cell with the variant of its id that belongs to its input files."""
+        parent = cell.parent and self.variant(cell.parent, seen)
         if not cell.files and not (parent and parent.project):
             return cell
         cell = replace(cell, project=self.project, variants=("", *getattr(parent, "variants", ())))
@@ -87,28 +92,38 @@ class Store:
         return replace(cell, variants=(id.removeprefix(cell.id), *cell.variants[1:]))
 
     @cached_property
+    def _stored(self) -> list[str]:
+        return cell_ids(self.cells.parent)
+
+    @cached_property
     def _ids(self) -> dict[str, set[str]]:
-        """The folders that are in use, by their id without its variant."""
+        """The ids that are in use, grouped by the id without its variant."""
         found = defaultdict(set)
-        for path in self.cells.glob("*"):
-            found[plain_id(path.name)].add(path.name)
+        for id in self._stored:
+            found[plain_id(id)].add(id)
         return found
 
     def _owner(self, id: str) -> Fingerprint | None:
         if id not in self._owners:
             folder = CellFolder(self.cells / id)
-            record = folder.readable_result() or _read_claim(folder)
-            self._owners[id] = record["fingerprint"] if record else None
+            if result := folder.readable_result():
+                self._owners[id] = result["fingerprint"]
+            else:
+                claimed = read_record(folder.claim, Claim)
+                self._owners[id] = claimed.fingerprint if claimed else None
         return self._owners[id]
 
     def _is_free(self, id: str) -> bool:
-        """Nothing says whose it is, and it holds no result or job that could be another's."""
+        """Whether no cell has claimed this folder, and it holds nothing that could be another's."""
         folder = CellFolder(self.cells / id)
-        unused = not folder.result.exists() and not folder.frozen.exists()
+        unused = not folder.has(folder.result) and not folder.frozen.exists()
         return self._owner(id) is None and (unused or id != plain_id(id))
 
     def _rank(self, id: str, cell: Cell, wanted: Fingerprint) -> tuple[bool, bool] | None:
-        """None for another's folder; else whether all contents, and all locations, are ours."""
+        """Compare the input files that a folder records with those of this cell.
+
+        Return `(same contents, same locations)`, or None if the folder belongs to another cell.
+        """
         if self._is_free(id):
             return None
         owners = list(lineage(self._owner(id)))
@@ -127,35 +142,20 @@ class Store:
         return contents, locations
 
     def _may_be_from(self, id: str, path: Path) -> bool:
-        """For a folder that does not say where its files were, as those of release 0.1.0."""
-        here = location(path, self.project)
-        frozen = _read_json(CellFolder(self.cells / id).frozen)
-        if not isinstance(frozen, dict):
-            return not self._has_namesake(path)
-        relative = os.path.relpath(path) if here.startswith("~") else here
-        tail = tuple(part for part in Path(relative).parts if part != "..")
-        for old in map(absolute, _absolute_paths(frozen)):
-            gone = not (old.is_relative_to(self.project) and old.exists())
-            if location(old, self.project) == here or gone and old.parts[-len(tail) :] == tail:
-                return True
-        return False
-
-    def _has_namesake(self, path: Path) -> bool:
-        if path not in self._namesakes:
-            near = (*self.project.glob("*/"), *self.project.glob("*/*/"), self.project)
-            others = (folder / path.name for folder in (*near, *path.parent.parent.glob("*/")))
-            self._namesakes[path] = any(
-                other.exists() and other.resolve() != path.resolve() for other in others
-            )
-        return self._namesakes[path]
+        """Whether a folder that does not say where its files were may have come from this one."""
+        planned = migrate.was_planned_from(CellFolder(self.cells / id), path, self.project)
+        if planned is None and path not in self._namesakes:
+            self._namesakes[path] = migrate.has_namesake(path, self.project)
+        return not self._namesakes[path] if planned is None else planned
 
     def _recall(self, asked: Mapping[str, Any], seen: Seen) -> dict[str, Any] | None:
         name = slug(data_word(str(asked.get("dataset", "digits"))))
-        return recall(asked, map(CellFolder, self.cells.glob(f"{name}-*")), self.project, seen)
+        folders = (CellFolder(self.cells / id) for id in self._stored if id.startswith(f"{name}-"))
+        return recall(asked, folders, self.project, seen)
 
 
 def cell_alone(given: Mapping[str, Any], out: Path) -> Cell:
-    """The cell of `fl run --out`, whose folder the user chose."""
+    """Return the cell that `fl run --out` trains in a folder of the user's choice."""
     out = absolute(out)
     project = project_of(out.parents[1]) if out.parent.name == "cells" else out.parent
     folder = CellFolder(out)
@@ -163,19 +163,20 @@ def cell_alone(given: Mapping[str, Any], out: Path) -> Cell:
     by_id = out.parent.name == "cells"
     cell = _as_stored_in(folder, cell, by_id)
     if by_id and plain_id(out.name) == cell.id:
-        store = Store(out.parents[1])
-        placed = store._place(cell, None)
+        placed = Store(out.parents[1]).variant(cell)
         return replace(placed, variants=(out.name.removeprefix(cell.id), *placed.variants[1:]))
     return replace(cell, project=project)
 
 
 def _as_stored_in(folder: CellFolder, cell: Cell, by_id: bool) -> Cell:
     result = folder.readable_result() if folder.result.is_file() else None
-    words = {result["fingerprint"]["settings"]} if result else words_in(folder.checkpoints[0])
-    words = words or words_in(folder.checkpoints[1])
+    words = (
+        {result["fingerprint"]["settings"]} if result else migrate.words_in(folder.checkpoints[0])
+    )
+    words = words or migrate.words_in(folder.checkpoints[1])
     for alias, names_precision in cell.aliases():
         if alias.digest in words or (by_id and plain_id(folder.path.name) == alias.id):
-            used = folder.precision_used()
+            used = migrate.precision_used(folder)
             if not names_precision and used not in (None, cell.settings.precision):
                 raise InputError(
                     f"{folder.path} was trained in {used}. Set precision={used} to use it, or "
@@ -185,38 +186,27 @@ def _as_stored_in(folder: CellFolder, cell: Cell, by_id: bool) -> Cell:
     return cell
 
 
-def claim(folder: CellFolder, cell: Cell) -> None:
-    """Keep other files' cells out of the folder while it has no result."""
-    if cell.project:
-        content = {"variants": list(cell.variants), "fingerprint": cell.fingerprint()}
-        if _read_claim(folder) != content:
-            write_json(folder.claim, content)
+def claim(folder: CellFolder, cell: Cell) -> dict[Path, str]:
+    """Return claim.json, which keeps the cells of other files out of a folder with no result."""
+    if not cell.project or not any(part.files for part in cell.lineage()):
+        return {}
+    record = Claim(variants=cell.variants, fingerprint=cell.fingerprint())
+    return {folder.claim: json_text(record.model_dump(mode="json"))}
 
 
 def thaw(folder: CellFolder) -> Cell:
-    """The cell that was frozen in this folder."""
-    frozen = _read_json(folder.frozen)
-    if not isinstance(frozen, dict):
+    """Return the cell whose settings a plan has frozen in this folder."""
+    if (frozen := read_record(folder.frozen, dict)) is None:
         raise InputError(f"{folder.frozen} is absent or damaged. Plan the study again.")
     if frozen.get("precision") == BASELINE["settings"]["precision"]:
         raise InputError(f"{folder.frozen} names no precision. Plan the study again.")
-    variants = tuple((_read_claim(folder) or {}).get("variants", ()))
-    cell = replace(Cell.of(frozen), project=project_of(folder.path.parents[1]), variants=variants)
-    named = (alias for alias, _ in cell.aliases() if alias.id == folder.path.name)
-    cell = next(named, cell)
+    claimed = read_record(folder.claim, Claim)
+    project, variants = project_of(folder.path.parents[1]), claimed.variants if claimed else ()
+    cell = replace(Cell.of(frozen), project=project, variants=variants)
+    cell = next((alias for alias, _ in cell.aliases() if alias.id == folder.path.name), cell)
     if cell.id != folder.path.name:
         raise InputError(f"{folder.frozen} now describes {cell.id}. Plan the study again.")
     return cell
-
-
-def migrate(folder: CellFolder, current: Fingerprint) -> None:
-    """Add to a result of release 0.1.0 what is known only while its files are as they were."""
-    if (result := folder.readable_result()) is None:
-        return
-    stored = result["fingerprint"]
-    if not differences(stored, current) and (full := completed(stored, current)) != stored:
-        with suppress(OSError):  # Results that cannot be written to can be read all the same.
-            write_json(folder.result, {**(folder.read_as_stored() or {}), "fingerprint": full})
 
 
 def _names(id: str, wanted: Fingerprint) -> Iterator[str]:
@@ -231,25 +221,3 @@ def _same_content(theirs: Fingerprint, ours: Fingerprint, key: str) -> bool:
     if key in ours["methods"]:
         return same_version(theirs, ours, key)
     return ours["data"][key] is not None and ours["data"][key] == theirs["data"].get(key)
-
-
-def _absolute_paths(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _absolute_paths(item)
-    elif isinstance(value, str) and Path(value).is_absolute():
-        yield value
-
-
-def _read_claim(folder: CellFolder) -> dict[str, Any] | None:
-    content = _read_json(folder.claim)
-    whole = has_fields(content, {"variants": list}) and is_fingerprint(content.get("fingerprint"))
-    return content if whole else None
-
-
-def _read_json(path: Path) -> Any:
-    """A working file's content, or None if it is absent or damaged."""
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None

@@ -7,7 +7,7 @@ from statistics import median_high
 from typing import Any
 
 from fl.settings.schema import affecting
-from fl.studies.states import CellState
+from fl.store.status import CellStatus
 
 STEP_MS = {
     # model: (one H100, one CPU core)
@@ -33,7 +33,7 @@ _USUAL_EXAMPLES = 50_000
 _DIGITS_ON_CPU = 0.15
 """An 8x8 image's share of the time of a full-size one."""
 
-Progress = tuple[Mapping[str, Any], CellState]
+Progress = tuple[Mapping[str, Any], CellStatus]
 """A cell's stored settings and its state."""
 
 

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from fl.errors import InputError
-from fl.files import atomic
 from fl.settings import hub, registry
 from fl.settings.plugins import Refused, refusing
 from fl.settings.reading import read_yaml
-from fl.store.absence import Seen, as_last_seen
+from fl.store import migrate
+from fl.store.absent_data import Seen, as_last_seen
 from fl.store.identity import Cell
 from fl.store.locations import is_outside, location
 from fl.store.placement import Store
-from fl.studies.origins import origin_of, refresh_digests, settle_absent, write_hints
+from fl.store.records import MANIFEST_FORMAT
+from fl.studies.origins import hints_file, origin_of, refresh_digests, settle_absent
 from fl.studies.paths import Anchor, with_paths
-from fl.studies.records import (
+from fl.studies.recorded import (
     FILE,
-    FORMAT,
-    Record,
+    RecordedStudy,
     Unlocated,
     entries_of,
     read_recorded,
@@ -55,7 +55,7 @@ def manifest_of(study: Study, seen: Seen | None = None) -> dict[str, Any]:
         }
 
     return {
-        "format": FORMAT,
+        "format": MANIFEST_FORMAT,
         "name": study.name,
         "description": study.description,
         "overrides": study.overrides,
@@ -66,7 +66,7 @@ def manifest_of(study: Study, seen: Seen | None = None) -> dict[str, Any]:
 
 
 def _namesakes(cells: list[Cell]) -> set[str]:
-    """The names that several of the cells' data sets or starting points have."""
+    """Find the file names that several data sets, models or `init_from` folders share."""
     named = defaultdict(set)
     for cell in cells:
         for key, name in cell.data_sets.items():
@@ -79,7 +79,7 @@ def _namesakes(cells: list[Cell]) -> set[str]:
 
 
 def _told_apart(cell: Cell, namesakes: set[str]) -> dict[str, Any]:
-    """The cell's stored settings. Files of one name have their folders, so no table mixes them."""
+    """Return the stored settings. Files of one name show their folders, for the tables."""
     stored, project = cell.stored_settings(), cell.project
     if not namesakes or not project:
         return stored
@@ -93,24 +93,20 @@ def _told_apart(cell: Cell, namesakes: set[str]) -> dict[str, Any]:
     return stored | with_paths({key: given[key] for key in keys}, shown)
 
 
-def placed(study: Study, store: Store, record: Record) -> tuple[Study, dict[str, Any]]:
-    """The study with the ids that its cells have in the store, and its manifest."""
+def placed(study: Study, store: Store, record: RecordedStudy) -> tuple[Study, dict[str, Any]]:
+    """Give the study's cells their ids in the store. Return that study and its manifest."""
     study = replace(study, cells=[store.place(cell, record.seen) for cell in study.cells])
     manifest = manifest_of(study, record.seen)
-    if not record.origin:  # Release 0.1.0 knew the digests of absent files by cell alone.
-        old = {entry["id"]: entry["fingerprint"]["data"] for entry in entries_of(record.manifest)}
-        for entry in entries_of(manifest):
-            digests = entry["fingerprint"]["data"]
-            for key in digests.keys() & entry["fingerprint"].get("files", ()):
-                digests[key] = digests[key] or old.get(entry["id"], {}).get(key)
+    if not record.origin:
+        migrate.keep_absent_digests(entries_of(record.manifest), entries_of(manifest))
     settle_absent(record.results, manifest)
     origin = origin_of(study, store.project)
     source = None if not origin["file"] or is_outside(origin["file"]) else f"../{origin['file']}"
     return study, manifest | {"source": source, "origin": origin}
 
 
-def check_replaces(record: Record, study: Study, manifest: Mapping[str, Any]) -> None:
-    """A study's folder is not handed to another of its name, unless that one keeps all of it."""
+def check_replaces(record: RecordedStudy, study: Study, manifest: Mapping[str, Any]) -> None:
+    """Refuse a study whose name another study has, unless it keeps that one's cells and tables."""
     if not record.file or (study.path and study.path.resolve() == record.file.resolve()):
         return
     ids = {entry["id"] for entry in manifest["cells"]}
@@ -119,26 +115,20 @@ def check_replaces(record: Record, study: Study, manifest: Mapping[str, Any]) ->
         folder = record.results / record.name
         raise InputError(
             f"{folder} holds the tables of the study {record.file}. Give this one another name or "
-            f"another results folder, or delete {folder}, which holds no trained cell."
+            f"another results folder, or delete {folder / FILE}, which holds no trained cell."
         )
 
 
-def write_manifest(results: Path, study: Study, manifest: dict[str, Any] | None = None) -> None:
-    """One line for each cell, which keeps the file small and its diffs readable.
-
-    A caller that has both from `placed` passes the manifest too.
-    """
-    if manifest is None:
-        study, manifest = placed(study, Store(results), Record(results, study.name))
-    write_hints(results, study, manifest)
+def manifest_files(results: Path, study: Study, manifest: dict[str, Any]) -> dict[Path, str]:
+    """Return study.json and its cache. A cell takes one line, which keeps diffs readable."""
     fields = [
         f'"{key}": [\n' + ",\n".join(map(json.dumps, value)) + "\n]"
         if isinstance(value, list)
         else f'"{key}": {json.dumps(value, default=str)}'
         for key, value in manifest.items()
     ]
-    with atomic(results / manifest["name"] / FILE) as file:
-        file.write(("{\n" + ",\n".join(fields) + "\n}\n").encode())
+    text = "{\n" + ",\n".join(fields) + "\n}\n"
+    return hints_file(results, study, manifest) | {results / manifest["name"] / FILE: text}
 
 
 def find_manifests(results: Path) -> list[dict[str, Any]]:
@@ -147,8 +137,8 @@ def find_manifests(results: Path) -> list[dict[str, Any]]:
 
 
 def current_manifest(results: Path, name: str) -> dict[str, Any]:
-    """The cells, digests and declarations that a recorded study's files ask for now."""
-    record = Record(results, name, read_recorded(results, name))
+    """Return a recorded study's manifest, brought up to date with its files. No plugin runs."""
+    record = RecordedStudy(results, name, read_recorded(results, name))
     manifest, found = record.manifest, {}
     if record.file:
         content = read_yaml(record.file)
@@ -174,7 +164,7 @@ def current_manifest(results: Path, name: str) -> dict[str, Any]:
     return manifest
 
 
-def _planned_again(record: Record, file: Path) -> dict[str, Any]:
+def _planned_again(record: RecordedStudy, file: Path) -> dict[str, Any]:
     anchor = Anchor(file.parent, record.paths, record.project)
     with registry.apart(), refusing():
         study = study_of(file, record.name, record.overrides, record, anchor)

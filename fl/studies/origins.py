@@ -14,23 +14,24 @@ from typing import Any
 from fl import data
 from fl.data.opened import READ_BY
 from fl.errors import InputError
-from fl.files import write_json
+from fl.files import json_text
 from fl.models.pretrained import files as pretrained
 from fl.settings import hub
-from fl.settings.plugins import by_code, code_digest
+from fl.settings.plugins import code_digest
 from fl.settings.schema import Settings
+from fl.store import migrate
 from fl.store.fingerprint import DISPUTED, Fingerprint, lineage
+from fl.store.folder import cell_folder
 from fl.store.identity import reading_of, weights_digest
 from fl.store.locations import absolute, is_outside, location, project_of
-from fl.studies.records import Record, entries_of, hints_path
-from fl.studies.states import cell_folder
+from fl.studies.recorded import RecordedStudy, entries_of, hints_path
 from fl.studies.study import Study, located, with_parents
 
 _UNREADABLE, _CHANGED = "unreadable", "changed"
 
 
 def origin_of(study: Study, project: Path) -> dict[str, Any]:
-    """What a manifest needs to tell whether the study's files still ask for its cells."""
+    """Return a manifest's `origin`, by which an edit of the study's files is noticed."""
     named = defaultdict(set)
     for name, path in _downloads(study):
         named[name].add(location(path, project))
@@ -43,7 +44,8 @@ def origin_of(study: Study, project: Path) -> dict[str, Any]:
     }
 
 
-def write_hints(results: Path, study: Study, manifest: Mapping[str, Any]) -> None:
+def hints_file(results: Path, study: Study, manifest: Mapping[str, Any]) -> dict[Path, str]:
+    """Return the cache that `RecordedStudy.hints` reads."""
     project = project_of(results)
     cells = with_parents(study.cells).values()
     files = {file for cell in cells for file in cell.files.values()}
@@ -63,13 +65,16 @@ def write_hints(results: Path, study: Study, manifest: Mapping[str, Any]) -> Non
         for name in READ_BY.keys() & {cell.settings.dataset for cell in cells}
     }
     hints = {"outside": outside, "stamps": stamps, "loaded": loaded}
-    write_json(hints_path(results, study.name), hints)
+    return {hints_path(results, study.name): json_text(hints)}
 
 
-def refresh_digests(record: Record, found: Mapping[str, Path]) -> None:
-    """Give the record's cells the digests of their files. Some were `found` by location."""
+def refresh_digests(record: RecordedStudy, found: Mapping[str, Path]) -> None:
+    """Update the fingerprints in the record's manifest with the present digests of their files.
+
+    `found` maps locations to the paths at which the study's file has just found them.
+    """
     manifest, listed = record.manifest, record.listed
-    if not record.origin:  # Release 0.1.0 knew files by name, and plugins by digest alone.
+    if not record.origin:  # Such a manifest knows files by their names alone.
         listed = {Path(place).name: place for place in found} | listed
     versions = (key for _, _, part, _ in _parts(manifest) for key in part["methods"])
     models = {key.removeprefix("model:") for key in versions if key.startswith("model:")}
@@ -122,14 +127,13 @@ def refresh_digests(record: Record, found: Mapping[str, Path]) -> None:
                 if place and (digest := plugin_digest(place)):
                     part["methods"][key] = f"{number}+{digest}"
                 elif old and not record.origin and plugins:
-                    unchanged = by_code(version).partition("+")[2] in plugins
-                    part["methods"][key] = version if unchanged else f"{number}+{_CHANGED}"
+                    part["methods"][key] = migrate.plugin_version(version, plugins)
             for key in part.get("inputs", {}).keys() & part.get("files", {}).keys():
                 part["inputs"][key] = plugin_digest(part["files"][key]) or part["inputs"][key]
 
 
 def settle_absent(results: Path, manifest: Mapping[str, Any]) -> None:
-    """Where nothing says which version of absent data is meant, its results have to agree."""
+    """Mark absent data as DISPUTED if nothing names its version and its results disagree."""
     uses = defaultdict(list)
     versions: dict[tuple, set[str | None]] = defaultdict(set)
     for entry, depth, part, reading in _parts(manifest):
@@ -152,7 +156,7 @@ def _downloads(study: Study) -> set[tuple[str, Path]]:
 def _data_uses(
     manifest: Mapping[str, Any], listed: Mapping[str, str]
 ) -> Iterator[tuple[dict[str, str | None], str, str | None, str]]:
-    """For each digest of data in a manifest: its mapping and key, its location and its reading."""
+    """Yield for each data digest its dict, its key there, the file's location and `reading_of`."""
     named = {**listed, **manifest.get("origin", {}).get("named", {})}
     for _, _, part, reading in _parts(manifest):
         for key in part["data"]:
@@ -160,7 +164,7 @@ def _data_uses(
 
 
 def _parts(manifest: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], int, Fingerprint, str]]:
-    """Every fingerprint, nested ones too: its cell, its depth there, itself and its reading."""
+    """Yield for each fingerprint, nested ones too, its cell, its depth, itself and `reading_of`."""
     settings = {entry["id"]: entry["settings"] for entry in entries_of(manifest)}
     for entry in entries_of(manifest):
         own = entry["settings"]
@@ -170,7 +174,7 @@ def _parts(manifest: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], int, F
 
 
 def _stamp(path: Path) -> list[int] | None:
-    """Changes with a file or anything in a folder, and spares reading those that did not."""
+    """Return numbers that change with a file or with anything in a folder, without reading it."""
     if not path.exists():
         return None
     stats = [file.stat() for file in (path, *path.rglob("*")) if file.exists()]

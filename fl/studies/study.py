@@ -21,7 +21,7 @@ from fl.store.locations import location
 from fl.store.placement import Store
 from fl.studies.grids import Grid, check_size
 from fl.studies.paths import Anchor, with_paths
-from fl.studies.records import Record
+from fl.studies.recorded import RecordedStudy
 
 RESERVED = ("all", "cells", "shared", "tables")
 """Folders of results/ and targets of the workflow."""
@@ -62,17 +62,21 @@ def read_study(
     read_afresh()
     path, overrides = Path(path), plain(overrides or {})
     name = _name(path.stem, _deciding(overrides))
-    record = Record(results, name) if results else None
+    record = RecordedStudy(results, name) if results else None
     if record and (other := _other_files(record, overrides)):
         name = f"{name}-{other}"
-        record = Record(record.results, name)
+        record = RecordedStudy(record.results, name)
     return study_of(
         path, name, overrides, record, Anchor(path.parent, record.paths if record else {})
     )
 
 
 def study_of(
-    path: Path, name: str, overrides: Mapping[str, Any], record: Record | None, anchor: Anchor
+    path: Path,
+    name: str,
+    overrides: Mapping[str, Any],
+    record: RecordedStudy | None,
+    anchor: Anchor,
 ) -> Study:
     content = read_yaml(path)
     with about(f"Study {path}"):
@@ -98,7 +102,7 @@ def study_of(
     )
 
 
-def cell_maker(record: Record | None) -> Callable[[Mapping[str, Any]], Cell]:
+def cell_maker(record: RecordedStudy | None) -> Callable[[Mapping[str, Any]], Cell]:
     if record is None:
         return Cell.of
     store = Store(record.results)
@@ -133,7 +137,7 @@ def _deciding(overrides: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _other_files(record: Record, overrides: Mapping[str, Any]) -> str | None:
+def _other_files(record: RecordedStudy, overrides: Mapping[str, Any]) -> str | None:
     """A hash of the overrides, if the recorded run had other files of the same names in them."""
     ours, theirs = (
         {key: value for key, value in values.items() if key not in affecting("runtime")}

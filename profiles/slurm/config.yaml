@@ -1,6 +1,6 @@
 # How Snakemake talks to SLURM. What each job asks for (partition, account, QOS, GPUs, memory,
 # time) is the `slurm` section of config/config.yaml.
-executor: slurm
+executor: gauntlet
 jobs: 50          # queued and running at once
 local-cores: 2    # for downloads, partitions and tables, which run on the login node
 retries: 3        # for failures that another job may cure; each resumes from a checkpoint
@@ -8,6 +8,3 @@ scheduler: greedy
 latency-wait: 60
 max-jobs-per-timespan: 10/1s
 seconds-between-status-checks: 20
-# For rules of your own: sacct needs an accounting database, and misses cancelled jobs.
-slurm-status-command: squeue
-slurm-init-seconds-before-status-checks: 20

@@ -12,7 +12,7 @@ from fl.cli.report import command as report
 from fl.engine.runner.cell import run_cell
 from fl.launch.plan import make_plan
 from fl.settings import registry
-from fl.studies.states import cell_folder
+from fl.store.folder import cell_folder
 from fl.studies.study import read_study
 from tests.cheap import cheap
 

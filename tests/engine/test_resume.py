@@ -13,8 +13,8 @@ import torch
 import fl
 from fl.engine.simulation import Simulation
 from fl.store import identity
-from fl.store.attempts import CellBusy, exclusive, read_attempt
 from fl.store.folder import CellFolder
+from fl.store.lease import CellBusy, hold
 from tests.gpu.cells import KERNELS
 
 
@@ -38,7 +38,7 @@ def test_signals(cell, change, tmp_path, device, stop, assert_ends_as_unbroken):
     settings = {**cell, **change, "device": device, "kernels": KERNELS, "checkpoint_seconds": 999}
     stop(settings, tmp_path, after=2)
     stop(settings, tmp_path, after=4, number=signal.SIGUSR1)
-    assert read_attempt(CellFolder(tmp_path))["round"] == 4
+    assert CellFolder(tmp_path).read_attempt().round == 4
     assert torch.load(tmp_path / "checkpoint.pt", weights_only=True)["format"] == 1
     assert_ends_as_unbroken(settings, tmp_path)
     assert "resumes after round 4" in (tmp_path / "log.txt").read_text()
@@ -108,7 +108,7 @@ def test_a_full_disk(cell, tmp_path, monkeypatch, writes, assert_ends_as_unbroke
 
 
 def test_one_process_at_a_time(tiny, tmp_path):
-    with exclusive(CellFolder(tmp_path)), pytest.raises(CellBusy):
+    with hold(CellFolder(tmp_path)), pytest.raises(CellBusy):
         fl.run(**tiny, out=tmp_path)
 
 

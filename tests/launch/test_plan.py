@@ -4,18 +4,19 @@ import sys
 import pytest
 
 from fl.errors import InputError
-from fl.launch.admission import check_here, check_on_slurm
-from fl.launch.jobs import jobs_of
+from fl.launch.config import read_workflow_config
+from fl.launch.packs import make_packs
 from fl.launch.plan import make_plan
-from fl.launch.request import read_request
-from fl.launch.resources import packed, read_section
+from fl.launch.preflight import check_devices
+from fl.launch.resources import read_section, warn_of_unknown_models
+from fl.launch.slurm.tasks import check_packs
 from fl.settings.reading import read_yaml
-from fl.store.attempts import exclusive, write_attempt
+from fl.store.folder import cell_folder
+from fl.store.lease import hold
 from fl.store.placement import thaw
 from fl.studies.manifest import find_manifests
-from fl.studies.states import cell_folder
 from fl.studies.study import read_study
-from tests.workflow.project import pretend_finished, write_toy
+from tests.workflow.project import jobs_for, pretend_finished, write_toy
 
 
 def plan_of(project, path, **options):
@@ -35,8 +36,8 @@ def test_only_failed_and_missing_cells_need_work(project):
     finish(plan_of(project, project.study(grid={"seed": [0]})))
     path = project.study(grid={"seed": [0, 1, 2, 3]})
     _, failed, running, _ = (cell_folder(project.results, c.id) for c in read_study(path).cells)
-    write_attempt(failed, "failed", 1, 1.0, "no luck")
-    with exclusive(running):
+    failed.note_attempt("failed", round=1, seconds=1.0, cause="no luck")
+    with hold(running):
         plan = plan_of(project, path)
     assert seeds(plan) == [1, 3]
     assert running.path.name in plan.awaited
@@ -79,7 +80,7 @@ def test_a_pretraining_is_planned_once_and_again_when_its_weights_are_needed(pro
     plan = plan_of(project, path)
     parent, *children = plan.todo
     assert [child.parent.id for child in children] == [parent.id] * 2
-    jobs = jobs_of(plan, read_section({}))
+    jobs = jobs_for(plan)
     assert all(f"train/{parent.id}" in jobs[f"train/{child.id}"]["needs"] for child in children)
     finish(plan)
     cell_folder(project.results, parent.id).weights.unlink()
@@ -90,7 +91,7 @@ def test_a_pretraining_is_planned_once_and_again_when_its_weights_are_needed(pro
 
 def test_cells_share_the_jobs_that_make_their_data(project):
     path = project.study(grid={"seed": [0, 1], "coverage": [1, 0.7], "lr": [0.1, 0.2]})
-    rules = [name.split("/")[0] for name in jobs_of(plan_of(project, path), read_section({}))]
+    rules = [name.split("/")[0] for name in jobs_for(plan_of(project, path))]
     assert [rules.count(r) for r in ("prepare", "partition", "auxiliary", "train")] == [1, 2, 4, 8]
 
 
@@ -104,7 +105,10 @@ def test_a_missing_file_or_a_bad_table_stops_the_plan(project):
 def test_packs_follow_the_resources_of_their_model(project):
     path = project.study(grid={"model": ["mlp", "resnet8"], "seed": [0, 1, 2]})
     section = {"pack": 2, "workers": 2, "by_model": {"ResNet-8": {"gpus": 0, "pack": 3}}}
-    jobs = packed(read_study(path).cells, read_section(section))
+    table = read_section(section)
+    jobs = [
+        (pack.resources(table), pack.cells) for pack in make_packs(plan_of(project, path), table)
+    ]
     found = [(len(cells), asked.workers, asked.cpus, asked.gpus) for asked, cells in jobs]
     assert found == [(2, 2, 2, 1), (1, 1, 1, 1), (3, 2, 2, 0)]
     with pytest.raises(InputError, match="Did you mean 'memory_mb'"):
@@ -112,17 +116,17 @@ def test_packs_follow_the_resources_of_their_model(project):
 
 
 def test_a_mistyped_model_in_the_resources_is_pointed_out(capsys):
-    read_section({"by_model": {"resnet118": {"minutes": 5}, "vgg9": {"minutes": 5}}})
+    warn_of_unknown_models({"by_model": {"resnet118": {"minutes": 5}, "vgg9": {"minutes": 5}}})
     (line,) = capsys.readouterr().err.splitlines()
     assert "Did you mean 'resnet18'" in line
 
 
 def test_a_device_that_no_job_would_have_is_refused_beforehand(project):
-    cells = read_study(project.study(settings={"device": "cuda:99"})).cells
+    plan = plan_of(project, project.study(settings={"device": "cuda:99"}))
     with pytest.raises(InputError, match="needs a GPU, but PyTorch sees"):
-        check_here(cells)
+        check_devices(plan.todo)
     with pytest.raises(InputError, match="`gpus: 0`"):
-        check_on_slurm(cells, read_section({"gpus": 0}))
+        check_packs(make_packs(plan, table := read_section({"gpus": 0})), table)
 
 
 def test_the_command_line_as_snakemake_hands_it_over(project):
@@ -133,15 +137,15 @@ def test_the_command_line_as_snakemake_hands_it_over(project):
         "only": "dataset=mnist defense=krum,xmam",
         "slurm": {"gpus": "0", "qos": "null", "account": "123"},
     }
-    request = read_request(config)
+    request = read_workflow_config(config)
     assert request.set == {"seed": [0, 1], "protocol": "authors", "rounds": 2, "defense.drop": 0.1}
     assert request.only == {"dataset": "mnist", "defense": "krum,xmam"}
     asked = read_section(request.slurm)[None]
     assert (asked.gpus, asked.qos, asked.account) == (0, None, "123")
-    files = request.study_files(["all"], {"fedgram": "f.yaml", "xmam": "x.yaml"})
+    files = request.study_files("all", {"fedgram": "f.yaml", "xmam": "x.yaml"})
     assert [file.name for file in files] == ["f.yaml", "x.yaml"]
     with pytest.raises(InputError, match="Did you mean 'results_dir'"):
-        read_request({"result_dir": "x"})
+        read_workflow_config({"result_dir": "x"})
 
 
 def test_fl_plan_prints_folders_without_torch_snakemake_or_submitit(project):

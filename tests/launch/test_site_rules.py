@@ -3,23 +3,27 @@ import subprocess
 import pytest
 
 from fl.errors import InputError
-from fl.launch import sbatch
-from fl.launch.profiles import with_profile
-from fl.launch.request import read_config, read_request
-from fl.launch.resources import packed, read_section
-from fl.launch.workflow import plan_run
-from fl.studies.study import read_study
+from fl.launch.config import read_config, read_workflow_config
+from fl.launch.packs import Pack
+from fl.launch.resources import read_section
+from fl.launch.slurm.options import sbatch_options, words
+from fl.launch.slurm.sender import setup_lines
+from fl.launch.workflow.profile import for_own_rule, with_profile
 
 USUAL = {"--gpus=1", "--cpus-per-task=1", "--mem=8000", "--time=240"}
 USUAL |= {"--nodes=1", "--ntasks=1", "--requeue"}
 
 
 def changes(section, model=None):
+    return unusual(read_section(section)[model])
+
+
+def unusual(asked):
     """The options that differ from the usual ones. Those that are gone start with `no`."""
-    words = set(sbatch.words(sbatch.options(read_section(section)[model])))
-    names = {word.partition("=")[0] for word in words}
+    given = set(words(sbatch_options(asked)))
+    names = {word.partition("=")[0] for word in given}
     gone = {f"no {word.partition('=')[0]}" for word in USUAL if word.partition("=")[0] not in names}
-    return (words - USUAL) | gone
+    return (given - USUAL) | gone
 
 
 @pytest.mark.parametrize(
@@ -66,9 +70,9 @@ def test_a_rule_that_cannot_hold_is_refused(section, message):
 def test_no_memory_request_holds_for_every_model_and_a_cpu_cell_gets_no_gpu(project):
     section = read_config()["slurm"] | {"memory_mb": None, "gres": "gpu:1,tmp:1"}
     assert "no --mem" in changes(section, "resnet18")
-    cells = read_study(project.study(settings={"device": "cpu"})).cells
-    ((asked, _),) = packed(cells, read_section(section))
-    assert sbatch.options(asked)["gres"] == "tmp:1" and "gpus" not in sbatch.options(asked)
+    pack = Pack(name="a", cells={"a": 0}, model="mlp", threads=1, device="cpu", pretraining=False)
+    asked = pack.resources(read_section(section))
+    assert sbatch_options(asked)["gres"] == "tmp:1" and "gpus" not in sbatch_options(asked)
 
 
 @pytest.mark.parametrize(
@@ -103,13 +107,19 @@ def test_only_a_forced_resource_beats_a_models_own(project):
 def test_setup_lines_stay_text_and_a_failing_one_stops_the_job(tmp_path):
     (tmp_path / "site.sh").write_text("false\nexport B=2\n")
     lines = ["source site.sh", '[ -n "$B" ] && echo "a: $B" # and a comment', "false", "echo on"]
-    asked = read_section(read_request({"slurm": {"setup": lines}}).slurm)[None]
-    (tmp_path / "job").write_text("\n".join(sbatch.setup_lines(asked)))
+    asked = read_section(read_workflow_config({"slurm": {"setup": lines}}).slurm)[None]
+    (tmp_path / "job").write_text("\n".join(setup_lines(asked)))
     done = subprocess.run(["bash", "job"], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "a: 2\n") and "setup failed: false" in done.stderr
 
 
-def test_rules_of_the_first_release_are_told_what_they_would_ignore(project):
-    config = {"study": str(project.study()), "slurm": {"setup": "module load gcc"}}
-    with pytest.raises(InputError, match="too old for `setup`"):
-        plan_run({"config": config, "targets": ["all"], "shipped": {}}, True, True)
+def test_a_users_own_rule_gets_the_sites_options_and_its_own_resources():
+    site = {"account": "lab", "gres": "gpu:1,tmp:1", "memory_mb": None, "extra": "--wckey=w"}
+    common = {"--account=lab", "--gres=tmp:1", "no --mem", "--wckey=w"}
+    assert unusual(for_own_rule(site, {})) == common | {"no --gpus"}
+    own = {"gpu": 1, "runtime": 5, "threads": 3, "nodes": 2}
+    assert unusual(for_own_rule(site, own)) == common | {
+        "--time=5",
+        "--cpus-per-task=3",
+        "--nodes=2",
+    }

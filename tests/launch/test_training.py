@@ -5,7 +5,7 @@ import pytest
 import fl
 from fl.errors import InputError
 from fl.launch.pool import Pool
-from fl.store.attempts import exclusive, read_attempt
+from fl.store.lease import hold
 from fl.studies.manifest import find_manifests
 from tests.workflow.project import SETTINGS, is_training, until, weights_of
 
@@ -15,13 +15,13 @@ def test_no_failure_or_crash_costs_another_cell(project):
     project.fl("plan", "mine.yaml")
     project.mood("a", "kill"), project.mood("b", "raise")
     pids = [project.mood(tag, "pid") for tag in "de"]
-    with exclusive(cells["c"]):
+    with hold(cells["c"]):
         unfinished = Pool().train(folder.path for folder in cells.values())
     assert unfinished == [cells["a"].path, cells["b"].path]
     assert [tag for tag in cells if cells[tag].result.exists()] == ["d", "e"]
-    assert "SIGKILL" in read_attempt(cells["a"])["cause"]
-    assert read_attempt(cells["a"])["out_of_memory"]
-    assert "in a bad mood" in read_attempt(cells["b"])["cause"]
+    assert "SIGKILL" in cells["a"].read_attempt().cause
+    assert cells["a"].read_attempt().lacked == "memory"
+    assert "in a bad mood" in cells["b"].read_attempt().cause
     assert "Traceback" in cells["b"].log.read_text()
     assert pids[0].read_text() == pids[1].read_text()
 
@@ -35,7 +35,7 @@ def test_a_signal_stops_all_workers_at_a_checkpoint_and_starts_no_more_cells(pro
     process.send_signal(signal.SIGINT)
     assert "3 of 3 cells did not finish" in project.finish(process, ok=False)
     assert [folder.checkpoints[0].exists() for folder in cells.values()] == [True, True, False]
-    assert read_attempt(cells["a"])["state"] == "interrupted"
+    assert cells["a"].read_attempt().state == "interrupted"
 
 
 def test_a_sweep_returns_a_row_for_each_cell_and_skips_finished_ones(project):

@@ -8,20 +8,20 @@ import sys
 
 import pytest
 
-from fl.cli import prepare
+from fl.cli._steps import prepare
 from fl.engine.runner.cell import run_cell
 from fl.errors import InputError
-from fl.launch.jobs import jobs_of
 from fl.launch.plan import make_plan
-from fl.launch.resources import read_section
 from fl.settings import hub, registry
+from fl.store.folder import cell_folder
 from fl.store.identity import Cell
 from fl.studies.manifest import current_manifest
-from fl.studies.states import cell_folder, cell_state
+from fl.studies.status import entry_status
 from fl.studies.study import read_study
 from tests.cheap import cheap
 from tests.models import pretrained
 from tests.models.test_pretrained import simulated
+from tests.workflow.project import jobs_for
 
 
 def study(folder, settings, **grid):
@@ -68,7 +68,7 @@ def test_the_dry_run_builds_the_model(text_cell, tmp_path):
 
 def states(folder):
     cells = current_manifest(folder / "results", "mine")["cells"]
-    return [cell_state(folder / "results", cell) for cell in cells]
+    return [entry_status(folder / "results", cell) for cell in cells]
 
 
 def trained(planned):
@@ -115,13 +115,13 @@ def test_the_head_node_fetches_a_model_and_a_job_never_does(text_cell, tmp_path,
     planned.record()
     with pytest.raises(InputError, match="hf:lab/bert is missing"):
         run_cell(planned.todo[0], tmp_path / "early")
-    jobs = jobs_of(planned, {None: read_section({})[None]})
+    jobs = jobs_for(planned)
     (fetch,) = (name for name in jobs if name.startswith("prepare/"))
     assert all(fetch in job["needs"] for name, job in jobs.items() if name.startswith("train/"))
     assert asked == []
 
     for _ in range(2):
-        prepare.command(cell_folder(planned.results, planned.todo[0].id).frozen)
+        prepare(cell_folder(planned.results, planned.todo[0].id).frozen)
     trained(planned)
     assert asked == ["lab/bert"] and [one.state for one in states(tmp_path)] == ["done"]
     assert Cell.of(cell).id != Cell.of(cell | {"model": "hf:other/bert"}).id

@@ -8,7 +8,7 @@ import pytest
 
 from fl.store.placement import Store
 from fl.studies.manifest import find_manifests
-from fl.studies.states import cell_state
+from fl.studies.status import entry_status
 from fl.studies.study import read_study
 from tests.reference.pinning import CELLS, PINNED, measure, versions
 
@@ -34,7 +34,7 @@ def test_a_reference_cell_keeps_its_numbers(name):
 
 def test_the_committed_results_are_current():
     manifests = [m for m in find_manifests(ROOT / "results") if m["name"] in COMMITTED]
-    states = {c["id"]: cell_state(ROOT / "results", c) for m in manifests for c in m["cells"]}
+    states = {c["id"]: entry_status(ROOT / "results", c) for m in manifests for c in m["cells"]}
     assert len(states) > 900
     assert {id: state.cause for id, state in states.items() if state.state == "stale"} == {}
 

@@ -14,8 +14,8 @@ import fl
 from fl.cli.report import command as report
 from fl.engine.runner.cell import run_cell
 from fl.launch.plan import make_plan
+from fl.store.folder import cell_folder
 from fl.store.placement import thaw
-from fl.studies.states import cell_folder
 from fl.studies.study import read_study
 
 RESULTS = Path("results")

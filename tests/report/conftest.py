@@ -9,11 +9,11 @@ from fl.metrics.divergence import as_lost
 from fl.report.build import write_study
 from fl.report.cells import read_rows
 from fl.report.spec import check
-from fl.store.attempts import write_attempt
-from fl.store.folder import FORMAT, METRICS
-from fl.studies.manifest import manifest_of, write_manifest
-from fl.studies.states import cell_folder
+from fl.store.folder import cell_folder
+from fl.store.records import METRICS, RESULT_FORMAT
+from fl.studies.manifest import manifest_of
 from fl.studies.study import read_study
+from tests.workflow.project import write_manifest
 
 
 class Invented:
@@ -37,7 +37,7 @@ class Invented:
         folder = cell_folder(self.results, cell["id"])
         folder.path.mkdir(parents=True, exist_ok=True)
         if outcome == "failed":
-            write_attempt(folder, "failed", 1, 1.0, "out of memory")
+            folder.note_attempt("failed", round=1, seconds=1.0, cause="out of memory")
         if outcome in ("missing", "failed"):
             return
         fingerprint = cell["fingerprint"]
@@ -53,7 +53,7 @@ class Invented:
         accuracies = given.get("accuracies", [final / 2, final])
         metrics["best_accuracy"] = given.get("best_accuracy", final)
         result = {
-            "format": FORMAT,
+            "format": RESULT_FORMAT,
             "status": given["status"],
             "metrics": metrics,
             "chance": 0.1,

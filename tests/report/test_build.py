@@ -68,7 +68,7 @@ def test_a_wrong_name_or_folder_is_explained(invent, tmp_path):
 def test_results_of_format_1_still_open(tmp_path, monkeypatch):
     """The stored files are never regenerated."""
     # Methods may gain versions, and these results must not merely show as stale then.
-    monkeypatch.setattr("fl.studies.states.differences", lambda stored, current: [])
+    monkeypatch.setattr("fl.store.status.differences", lambda stored, current: [])
     shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
     (result,) = (json.loads(path.read_text()) for path in tmp_path.glob("cells/*/result.json"))
 

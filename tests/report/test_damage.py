@@ -6,7 +6,8 @@ import pytest
 from fl.report.figures import draw
 from fl.report.spec import Figure
 from fl.report.summary import summary_frame
-from fl.studies.states import CellState, cell_folder
+from fl.store.folder import cell_folder
+from fl.store.status import CellStatus
 
 DEFENSES = ["fedavg", "median", "krum"]
 HARMS = {
@@ -60,9 +61,9 @@ def unchecked(monkeypatch):
     """The guard must hold even if every other check lets a result pass as current."""
 
     def state(results, cell):
-        return CellState("done", cell_folder(results, cell["id"]).read_result())
+        return CellStatus("done", cell_folder(results, cell["id"]).read_result())
 
-    monkeypatch.setattr("fl.report.cells.cell_state", state)
+    monkeypatch.setattr("fl.report.cells.entry_status", state)
 
 
 @pytest.mark.parametrize(

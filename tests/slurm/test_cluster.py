@@ -1,16 +1,17 @@
+import os
 import re
+import shutil
 import subprocess
 
 import pandas as pd
 import pytest
 
 import fl
-from fl.store.attempts import read_attempt
-from tests.workflow.project import SETTINGS, is_training, until, weights_of
+from tests.workflow.project import SETTINGS, attempt_state, is_training, until, weights_of
 
 pytestmark = pytest.mark.slurm
 
-QUICK = ("--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1")
+QUICK = ("--seconds-between-status-checks=1",)
 
 
 def head(project, resources, *options):
@@ -37,7 +38,7 @@ def test_each_cell_is_a_job_that_survives_scancel_and_a_lack_of_memory(project, 
     # The jobs that follow must not read these.
     (project.root / "config" / "config.yaml").write_text("[broken")
     (project.root / "mine.yaml").write_text("settings: {rounds: 1}")
-    subprocess.run(["scancel", read_attempt(cells["a"])["job"]], check=True)
+    subprocess.run(["scancel", cells["a"].read_attempt().job], check=True)
     until(lambda: not is_training(cells["a"]))
     slow.unlink()
     project.finish(process)
@@ -69,13 +70,10 @@ def test_a_request_that_slurm_refuses_stops_everything_first(project, cluster):
     project.moody_study("ab")
     output = project.finish(head(project, "partition: short, minutes: 2"), ok=False)
     assert output.count("SLURM refuses a job with --partition=short") == 1
-    flags = ("qos=long", "reservation=absent", "exclude-failed-nodes=far", "no-requeue")
-    output = project.finish(head(project, "gpus: 0", *(f"--slurm-{f}" for f in flags)), ok=False)
-    for option in ("--qos=long", "--reservation=absent", "--exclude=far", "--no-requeue"):
-        assert option in output.partition("SLURM refuses")[2]
+    assert "Set `pack`" in project.finish(head(project, "gpus: 0", "--groups=train=g"), ok=False)
     with pytest.raises(fl.InputError, match="refuses a job with --gpus=absent:1"):
         fl.sweep(slurm={"gpu_type": "absent"}, **SETTINGS)
-    assert cluster() == [] and not project.results.exists()
+    assert cluster() == []
 
 
 def test_the_same_command_recovers_from_a_killed_head(project, cluster):
@@ -107,13 +105,34 @@ def test_a_rule_of_the_user_s_own_is_a_job_too(project, cluster):
     assert list(pd.read_csv(project.root / "paper.csv").status) == ["done"]
 
 
+def test_a_sites_own_profile_works_even_when_sbatch_times_out(project, cluster, tmp_path):
+    project.study()
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "config.yaml").write_text(
+        "executor: slurm\njobs: 5\nseconds-between-status-checks: 1\nprecommand: touch before\n"
+        "default-resources: {runtime: 30, mem_mb: 3000}\nset-resources: {train: {runtime: 7}}\n"
+    )
+    (sbatch := tmp_path / "site" / "sbatch").write_text(
+        f'#!/bin/sh\n{shutil.which("sbatch")} "$@" >/dev/null 2>&1\necho timed out >&2\nexit 1\n'
+    )
+    sbatch.chmod(0o755)
+    project.environment = {"PATH": f"{sbatch.parent}{os.pathsep}{os.environ['PATH']}"}
+    config = ("--config", "study=mine.yaml", "slurm={gpus: 0, minutes: 9}")
+    output = project.snakemake("--profile", sbatch.parent, *config)
+    assert "From Snakemake's settings: mem_mb=3000, runtime=7, precommand=touch before." in output
+    (job,) = cluster()
+    assert (job["State"], job["TimeLimit"], job["MinMemory"]) == ("COMPLETED", "7:00", "3000M")
+    assert (project.root / "before").exists()
+
+
 def test_a_sweep_is_one_array_and_a_pack_keeps_its_finished_cells(project, cluster, capsys):
     project.mood("a", "raise")
     settings = SETTINGS | {"plugins": ["moody.py"], "defense": "moody"}
     frame = fl.sweep(grid={"defense.tag": list("abc")}, slurm={"gpus": 0, "pack": 2}, **settings)
     assert list(frame.status) == ["failed", "done", "done"]
     assert f"{frame.cell[0]} failed: RuntimeError: in a bad mood" in capsys.readouterr().err
-    assert len(cluster()) == 2 and len({job["ArrayJobID"] for job in cluster()}) == 1
+    first, second, retry = cluster()
+    assert first["ArrayJobID"] == second["ArrayJobID"] != retry["ArrayJobID"]
     project.moody_study("abc")
     assert "To train: 1 cell" in project.fl("plan", "mine.yaml")
 
@@ -123,7 +142,7 @@ def test_a_requeued_job_resumes(project, cluster, patient):
     slow = project.mood("a", "slow")
     process = head(project, "gpus: 0", "--retries=0")
     until(lambda: is_training(cell))
-    subprocess.run(["scontrol", "requeue", read_attempt(cell)["job"]], check=True)
+    subprocess.run(["scontrol", "requeue", cell.read_attempt().job], check=True)
     until(lambda: not is_training(cell))
     slow.unlink()
     project.finish(process)
@@ -142,7 +161,7 @@ def test_a_cell_longer_than_its_limit_finishes_across_retries(
     (cell,) = project.moody_study("a", {"rounds": 1000}).values()
     slow = project.mood("a", "slow")
     process = head(project, f"gpus: 0, {resources}")
-    until(lambda: (read_attempt(cell) or {}).get("state") == "interrupted", seconds=400)
+    until(lambda: attempt_state(cell) == "interrupted", seconds=400)
     slow.unlink()
     project.finish(process)
     assert [job["TimeLimit"] for job in cluster()][1] == limit
@@ -150,15 +169,16 @@ def test_a_cell_longer_than_its_limit_finishes_across_retries(
     assert weights_of(cell) == unbroken(1000).weights_sha256
 
 
-def test_a_sweep_requeues_itself_at_the_time_limit(project, cluster, patient):
+def test_a_sweep_goes_on_with_more_time_as_the_workflow_does(project, cluster, patient):
     (cell,) = project.moody_study("a", {"rounds": 1000}).values()
     slow = project.mood("a", "slow")
     settings = SETTINGS | {"rounds": 1000, "plugins": "moody.py", "defense": "moody"}
     words = [f"{key}={value}" for key, value in settings.items()]
-    resources = ("--resource=gpus=0", "--resource=minutes=2")
+    resources = ("--resource=gpus=0", "--resource=minutes=1")
     process = project.start("fl", "sweep", *words, "--slurm", *resources)
-    until(lambda: (read_attempt(cell) or {}).get("state") == "interrupted", seconds=400)
+    until(lambda: attempt_state(cell) == "interrupted", seconds=400)
     slow.unlink()
     project.finish(process)
-    assert [(job["State"], job["RestartCnt"]) for job in cluster()] == [("COMPLETED", "1")]
+    jobs = [(job["State"], job["TimeLimit"]) for job in cluster()]
+    assert jobs == [("TIMEOUT", "1:00"), ("COMPLETED", "2:00")]
     assert weights_of(cell) == unbroken(1000).weights_sha256

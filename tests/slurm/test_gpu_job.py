@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from fl.studies.states import cell_folder
+from fl.store.folder import cell_folder
 from fl.studies.study import read_study
 from tests.gpu.finding import find_card
 from tests.slurm.test_cluster import head

@@ -9,9 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fl.store.attempts import read_attempt
 from tests.slurm.test_cluster import head, resumptions, unbroken
-from tests.workflow.project import SETTINGS, is_training, until, weights_of
+from tests.workflow.project import SETTINGS, attempt_state, is_training, until, weights_of
 
 SITE = os.environ.get("GAUNTLET_SITE")
 pytestmark = pytest.mark.skipif(not SITE, reason="it takes minutes: see tests/slurm/site.sh")
@@ -81,6 +80,14 @@ def test_a_sweep_fits_its_arrays_to_the_submit_limit(project, site):
     assert len(list(project.results.glob("cells/*/result.json"))) == 3
 
 
+def test_a_users_own_rule_runs_where_only_slurm_conf_finds_the_cluster(project, site):
+    with (project.root / "Snakefile").open("a") as file:
+        file.write('\nrule own:\n    output: "node.txt"\n    shell: "hostname > {output}"\n')
+    project.finish(head(project, "partition: secret, memory_mb: null", "own", "--retries=0"))
+    assert (project.root / "node.txt").read_text().strip() in ("one", "two")
+    assert site("State") == ["COMPLETED"] and site("Partition") == ["secret"]
+
+
 def test_a_job_outlasts_a_restart_of_the_controller(project, site):
     (cell,) = project.moody_study("a", {"rounds": 2000}).values()
     slow = project.mood("a", "slow")
@@ -123,7 +130,7 @@ def test_a_cell_longer_than_the_qos_allows_goes_on_in_another_job(project, site)
     (cell,) = project.moody_study("a", {"rounds": 1000}).values()
     slow = project.mood("a", "slow")
     process = head(project, "gpus: 0, qos: strict, minutes: 1", "--retries=0")
-    until(lambda: (read_attempt(cell) or {}).get("state") == "interrupted", seconds=400)
+    until(lambda: attempt_state(cell) == "interrupted", seconds=400)
     slow.unlink()
     project.finish(process)
     assert site("State") == ["TIMEOUT", "COMPLETED"] and resumptions(cell)[0] > 0

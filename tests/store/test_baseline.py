@@ -23,7 +23,7 @@ def test_every_default_has_a_baseline():
         optional = {name for name, field in schema.model_fields.items() if not field.is_required()}
         lacking = (
             optional
-            - (affecting("runtime") if schema is Settings else set())
+            - set(affecting("runtime") if schema is Settings else ())
             - BASELINE.get(key, {}).keys()
         )
         assert not lacking, f"Add them to {key} in baseline.json, with the old behaviour's values."

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fl
-from fl.cli.collect import command as collect
+from fl.cli._steps import collect
 from fl.cli.report import command as report
 from fl.cli.run import command as run_command
 from fl.cli.status import command as status
@@ -16,10 +16,10 @@ from fl.errors import InputError
 from fl.launch.plan import make_plan
 from fl.launch.worker import _train
 from fl.settings import registry
-from fl.store.folder import CellFolder
+from fl.store.folder import CellFolder, cell_folder
 from fl.store.locations import location
 from fl.studies.manifest import current_manifest
-from fl.studies.states import cell_folder, cell_state
+from fl.studies.status import entry_status
 from fl.studies.study import read_study
 from tests.workflow.project import SETTINGS, pretend_finished, write_toy
 
@@ -47,7 +47,7 @@ def run(*paths, overrides=None, results=RESULTS, really=False):
 
 
 def states(name="mine", results=RESULTS):
-    return [cell_state(results, cell).state for cell in current_manifest(results, name)["cells"]]
+    return [entry_status(results, cell).state for cell in current_manifest(results, name)["cells"]]
 
 
 def edit(path, old, new):

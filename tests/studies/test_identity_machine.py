@@ -20,10 +20,10 @@ from fl.errors import InputError
 from fl.files import write_json
 from fl.launch.plan import make_plan
 from fl.settings import registry
-from fl.store.attempts import set_damage_aside
+from fl.store.folder import cell_folder
 from fl.store.placement import thaw
 from fl.studies.manifest import find_manifests
-from fl.studies.states import cell_folder, cell_state
+from fl.studies.status import entry_status
 from fl.studies.study import read_study
 
 PLUGIN = """
@@ -49,7 +49,6 @@ def train(folder):
     """As a worker does: from the frozen settings, and the files as they are."""
     cell = thaw(folder)
     s = cell.settings
-    set_damage_aside(folder)
     with np.load(s.dataset) as arrays:
         value = number(int(arrays["train_x"][0, 0]), s.defense.factor, s.rounds, s.seed)
     folder.rounds.write_text("round,loss\n" + "".join(f"{t + 1},0\n" for t in range(s.rounds)))
@@ -170,7 +169,7 @@ class Project(RuleBasedStateMachine):
             path.write_bytes(path.read_bytes()[: int(keep * path.stat().st_size)])
             self.kept -= {other for other in self.studies if id in self._ids(other)}
             entries = [cell for m in find_manifests(RESULTS) for cell in m["cells"]]
-            states = {cell_state(RESULTS, cell).state for cell in entries if cell["id"] == id}
+            states = {entry_status(RESULTS, cell).state for cell in entries if cell["id"] == id}
             assert "done" not in states
 
     @rule(empty=st.booleans())
@@ -203,7 +202,7 @@ class Project(RuleBasedStateMachine):
             if manifest.get("outdated"):  # Its tables say so, since reading runs no plugin.
                 continue
             assert held == asked
-            states = [cell_state(RESULTS, cell) for cell in cells]
+            states = [entry_status(RESULTS, cell) for cell in cells]
             shown = {
                 point: state.result["metrics"]["final_accuracy"]
                 for point, state in zip(asked, states, strict=True)

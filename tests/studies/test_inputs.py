@@ -8,7 +8,7 @@ import torch
 
 import fl
 from fl.studies.manifest import current_manifest
-from fl.studies.states import cell_state
+from fl.studies.status import entry_status
 from tests.workflow.project import SETTINGS, write_toy
 
 DEFENSE = """
@@ -58,7 +58,7 @@ def test_a_mended_module_makes_its_cells_stale_and_hands_on_no_round(imports, in
 
     mended(Path(buggy))
     (entry,) = current_manifest(Path("results"), "s")["cells"]
-    assert cell_state(Path("results"), entry).cause.startswith("module ")
+    assert entry_status(Path("results"), entry).cause.startswith("module ")
     with pytest.raises(fl.InputError, match="module .* changed"):
         fl.run(**cell, out=first)
     longer = cell | {"rounds": 4}

@@ -13,8 +13,9 @@ import fl
 from fl.errors import InputError
 from fl.launch.plan import make_plan
 from fl.settings import registry
+from fl.store.folder import cell_folder
 from fl.studies.manifest import find_manifests
-from fl.studies.states import cell_state
+from fl.studies.status import entry_status
 from fl.studies.study import read_study
 
 RESULTS, DATA, PLUGIN, STUDY = map(Path, ("results", "siteA/data.csv", "mine.py", "old.yaml"))
@@ -34,7 +35,7 @@ def old_project(request, tmp_path, monkeypatch):
 
 def states():
     (manifest,) = find_manifests(RESULTS)
-    return [cell_state(RESULTS, cell).state for cell in manifest["cells"]]
+    return [entry_status(RESULTS, cell).state for cell in manifest["cells"]]
 
 
 def run(path=STUDY):
@@ -58,9 +59,9 @@ def test_they_keep_their_ids_and_all_that_they_held(with_data):
     plan = run()
     assert list(plan.entries) == IDS and not plan.todo
     assert states() == ["done", "done"]
-    after = json.loads(path.read_text())
-    assert before.pop("fingerprint").items() <= after.pop("fingerprint").items()
-    assert before == after
+    assert json.loads(path.read_text()) == before
+    completed = cell_folder(RESULTS, IDS[0]).read_result()["fingerprint"]
+    assert before["fingerprint"].items() < completed.items()
 
 
 @pytest.mark.parametrize(

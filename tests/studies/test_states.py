@@ -6,12 +6,14 @@ import pytest
 from fl.cli.status import command as status
 from fl.errors import InputError
 from fl.settings import registry
-from fl.store.attempts import exclusive, write_attempt
+from fl.store.folder import cell_folder
+from fl.store.lease import hold
+from fl.store.status import CellStatus
 from fl.studies.cost import STEP_MS, estimate
-from fl.studies.manifest import find_manifests, write_manifest
-from fl.studies.states import CellState, cell_folder, cell_state
+from fl.studies.manifest import find_manifests
+from fl.studies.status import entry_status
 from fl.studies.study import read_study
-from tests.workflow.project import pretend_finished, write_toy
+from tests.workflow.project import pretend_finished, write_manifest, write_toy
 
 
 def planned(project, path, finished=False):
@@ -24,7 +26,7 @@ def planned(project, path, finished=False):
 
 def states(project):
     (manifest,) = find_manifests(project.results)
-    return [cell_state(project.results, cell).state for cell in manifest["cells"]]
+    return [entry_status(project.results, cell).state for cell in manifest["cells"]]
 
 
 def test_status_shows_every_state_with_its_cause_and_the_compute(project, capsys):
@@ -32,12 +34,12 @@ def test_status_shows_every_state_with_its_cause_and_the_compute(project, capsys
     folders = [cell_folder(project.results, cell["id"]) for cell in cells]
     pretend_finished(project.results, cells[0], seconds=6)
     pretend_finished(project.results, cells[1], "diverged", seconds=6)
-    write_attempt(folders[2], "running", 2, 4.0)
-    write_attempt(folders[3], "failed", 1, 2.0, "disk full")
-    write_attempt(folders[4], "running", 1, 2.0)
+    folders[2].note_attempt("running", round=2, seconds=4.0)
+    folders[3].note_attempt("failed", round=1, seconds=2.0, cause="disk full")
+    folders[4].note_attempt("running", round=1, seconds=2.0)
     folders[5].path.mkdir()
     folders[5].result.write_text("{")
-    with exclusive(folders[2]):
+    with hold(folders[2]):
         status(None, project.results, True)
         (study,) = json.loads(capsys.readouterr().out)["studies"]
         status(["mine"], project.results, False)
@@ -116,8 +118,11 @@ def test_unreadable_published_figures_are_refused(project, content, message):
 def test_the_estimate_names_the_hardware_whose_pace_it_takes(project):
     settings = planned(project, project.study())[0]["settings"]
     known = [
-        (settings, CellState("done", {"environment": {"hardware": name}}, round=3, seconds=seconds))
+        (
+            settings,
+            CellStatus("done", {"environment": {"hardware": name}}, round=3, seconds=seconds),
+        )
         for name, seconds in [("H100", 3), ("H100", 6), ("EPYC", 300)]
     ]
-    left = estimate([(settings, CellState("missing"))], known)
+    left = estimate([(settings, CellStatus("missing"))], known)
     assert str(left) == "6 s at the pace of similar cells on H100"

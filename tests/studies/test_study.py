@@ -4,10 +4,10 @@ import pytest
 
 from fl.errors import InputError
 from fl.studies import study as study_module
-from fl.studies.manifest import find_manifests, manifest_of, write_manifest
+from fl.studies.manifest import find_manifests, manifest_of
 from fl.studies.slices import selects
 from fl.studies.study import read_study
-from tests.workflow.project import write_toy
+from tests.workflow.project import write_manifest, write_toy
 
 GRID = {"attack": ["none", "lie"], "defense": ["fedavg", {"name": "fedgram", "drop": 0.25}]}
 

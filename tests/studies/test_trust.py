@@ -11,7 +11,7 @@ from fl.cli.status import command as status
 from fl.launch.plan import make_plan
 from fl.launch.worker import _train
 from fl.settings import registry
-from fl.studies.states import cell_folder
+from fl.store.folder import cell_folder
 from fl.studies.study import read_study
 from tests.workflow.project import SETTINGS
 

@@ -14,11 +14,17 @@ import pytest
 import yaml
 
 from fl.cli.init import command as init
-from fl.files import write_json
+from fl.files import write_changed, write_json
+from fl.launch.packs import make_packs
+from fl.launch.resources import read_section
+from fl.launch.workflow.jobs import jobs_of
 from fl.settings import registry
-from fl.store.attempts import is_running, read_attempt
-from fl.store.folder import FORMAT, METRICS
-from fl.studies.states import cell_folder
+from fl.store.folder import cell_folder
+from fl.store.lease import is_held
+from fl.store.placement import Store
+from fl.store.records import METRICS, RESULT_FORMAT
+from fl.studies.manifest import manifest_files, placed
+from fl.studies.recorded import RecordedStudy
 from fl.studies.study import read_study
 
 SETTINGS = {
@@ -127,7 +133,7 @@ def pretend_finished(results, entry, status="done", seconds=6.0):
     """A result for a manifest's cell, where a test is about bookkeeping and not about training."""
     folder = cell_folder(results, entry["id"])
     result = {
-        "format": FORMAT,
+        "format": RESULT_FORMAT,
         "status": status,
         "settings": entry["settings"],
         "fingerprint": entry["fingerprint"],
@@ -140,8 +146,24 @@ def pretend_finished(results, entry, status="done", seconds=6.0):
     return folder
 
 
+def write_manifest(results, study):
+    """Record a study without the checks of a plan."""
+    study, manifest = placed(study, Store(results), RecordedStudy(results, study.name))
+    write_changed(manifest_files(results, study, manifest))
+
+
+def jobs_for(plan):
+    packs = make_packs(plan, table := read_section({}))
+    trained_by = {Path(path).name: f"train/{pack.name}" for pack in packs for path in pack.cells}
+    return jobs_of(plan, packs, table, trained_by, 0)
+
+
+def attempt_state(folder):
+    return (attempt := folder.read_attempt()) and attempt.state
+
+
 def is_training(folder):
-    return is_running(folder) and (read_attempt(folder) or {}).get("state") == "running"
+    return is_held(folder) and attempt_state(folder) == "running" and folder.rounds.exists()
 
 
 def weights_of(folder):

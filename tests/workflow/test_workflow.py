@@ -84,7 +84,7 @@ def test_the_profile_alone_plans_the_listed_studies_as_gpu_jobs(project):
     for name in ("mine", "my-own"):
         shutil.copy(project.root / "mine.yaml", project.root / f"config/studies/{name}.yaml")
     with (project.root / "Snakefile").open("a") as file:
-        file.write("\nimport atexit\natexit.register(lambda: print('loaded', *sys.modules))\n")
+        file.write("\nimport atexit, sys\natexit.register(lambda: print('loaded', *sys.modules))\n")
     output = project.snakemake("--profile", "slurm", "-n")
     assert "Study mine: 1 cell" in output and "Study my-own" in output and "estimate" in output
     assert jobs(output)["train"] == 1 and "gpu=1" in output

@@ -1,19 +1,41 @@
 """What cells share. These rules run on the head node, and only for files that are missing."""
 
 
+rule freeze:
+    """Record the studies, and write the settings that each cell's job will read."""
+    localrule: True
+    input:
+        plan_file,
+    output:
+        touch(marker("freeze")),
+    log:
+        log_of("freeze"),
+    params:
+        fl=FL,
+        # This rule asks for no resources, so those that it gets are the profile's defaults.
+        defaults=lambda wildcards, resources: RUN.default_resources.update(resources.items()),
+    retries: 0
+    conda:
+        own_environment
+    shell:
+        "{params.fl:q} freeze {input:q} >{log:q} 2>&1"
+
+
 rule prepare:
     """Download the data sets, since compute nodes are often offline."""
     localrule: True
+    input:
+        needs("prepare"),
     output:
-        touch(marker("prepare/{job}")),
+        touch(marker("prepare")),
     log:
-        log_of("prepare/{job}"),
+        log_of("prepare"),
     params:
         fl=FL,
         cell=argument("prepare", "cell"),
     retries: 0
     conda:
-        ENVIRONMENT
+        own_environment
     shell:
         "{params.fl:q} prepare {params.cell:q} >{log:q} 2>&1"
 
@@ -23,16 +45,16 @@ rule partition:
     input:
         needs("partition"),
     output:
-        touch(marker("partition/{job}")),
+        touch(marker("partition")),
     log:
-        log_of("partition/{job}"),
+        log_of("partition"),
     params:
         fl=FL,
         cell=argument("partition", "cell"),
         out=argument("partition", "out"),
     retries: 0
     conda:
-        ENVIRONMENT
+        own_environment
     shell:
         "{params.fl:q} partition {params.cell:q} --out {params.out:q} >{log:q} 2>&1"
 
@@ -42,9 +64,9 @@ rule auxiliary:
     input:
         needs("auxiliary"),
     output:
-        touch(marker("auxiliary/{job}")),
+        touch(marker("auxiliary")),
     log:
-        log_of("auxiliary/{job}"),
+        log_of("auxiliary"),
     params:
         fl=FL,
         cell=argument("auxiliary", "cell"),
@@ -52,7 +74,7 @@ rule auxiliary:
         out=argument("auxiliary", "out"),
     retries: 0
     conda:
-        ENVIRONMENT
+        own_environment
     shell:
         "{params.fl:q} auxiliary {params.cell:q} --partition {params.partition:q} "
         "--out {params.out:q} >{log:q} 2>&1"

@@ -5,17 +5,17 @@ rule collect:
     """Wait for the training jobs, and for cells that an earlier run's jobs still train."""
     localrule: True
     input:
-        trainings,
+        needs("collect"),
     output:
-        touch(marker("collected")),
+        touch(marker("collect")),
     log:
         log_of("collect"),
     params:
         fl=FL,
-        plan=marker("jobs.json"),
+        plan=plan_file,
     retries: 0
     conda:
-        ENVIRONMENT
+        own_environment
     message:
         "Collecting the cells"
     shell:
@@ -26,17 +26,17 @@ rule summary:
     """summary.csv, and from it the tables, figures and page of each study that was asked for."""
     localrule: True
     input:
-        marker("collected"),
+        marker("collect"),
     output:
-        touch(marker("reported")),
+        touch(marker("summary")),
     log:
         log_of("summary"),
     params:
         fl=FL,
-        studies=lambda wildcards: PLANS.report_arguments(wildcards.run),
+        studies=argument("summary", "arguments"),
     retries: 0
     conda:
-        ENVIRONMENT
+        own_environment
     shell:
         "{params.fl:q} report {params.studies:q} 2>&1 | tee {log:q}"
 
@@ -44,26 +44,25 @@ rule summary:
 rule report_file:
     """A study's summary.csv, report.html, table or figure by its path. `summary` writes it."""
     input:
-        lambda wildcards: f"{RUNS}/{PLANS.run_for(wildcards.file)}/reported",
+        lambda wildcards: RUN.for_file(wildcards.file),
     output:
         "{results}/{file}",
     wildcard_constraints:
-        results=PLANS.results_pattern,
-        file=REPORT_FILE,
+        results=RUN.results_pattern,
+        file=r"[^/]+/(?:summary\.csv|report\.html|(?:tables|figures)/[^/]+)",
 
 
 rule tables:
     """The reports of every study under results/, with no data and no training."""
     localrule: True
-    input:
-        lambda _: [REPORTED] if PLANS[PLANS.main]["studies"] else [],
     log:
-        f".snakemake/log/{PLANS.main}/tables.log",
+        f".snakemake/log/{RUN.id}/tables.log",
     params:
         fl=FL,
-        results=lambda _: PLANS[PLANS.main]["results"],
+        results=lambda wildcards: RUN.results,
+    threads: 1024  # It takes every core, so no study's own summary is written meanwhile.
     retries: 0
     conda:
-        ENVIRONMENT
+        own_environment
     shell:
         "{params.fl:q} report --results={params.results:q} 2>&1 | tee {log:q}"

@@ -2,30 +2,22 @@
 
 
 rule train:
-    """On SLURM, workflow/glue/executor.py sends the same command, and retries it."""
+    """On SLURM, the executor sends the same command with the resources of the `slurm` section."""
     input:
         needs("train"),
     output:
-        touch(marker("train/{job}")),
+        touch(marker("train")),
     log:
-        log_of("train/{job}"),
+        log_of("train"),
     params:
         fl=FL,
         options=argument("train", "options"),
         folders=argument("train", "folders"),
-    threads: asked("cpus")
+    threads: argument("train", "cpus")
     resources:
-        slurm_partition=asked("partition"),
-        slurm_account=asked("account"),
-        qos=asked("qos"),
-        constraint=asked("constraint"),
-        gpu=asked("gpus", 0),
-        gpu_model=asked("gpu_type"),
-        mem_mb=asked("memory_mb", 0),
-        runtime=asked("minutes"),
+        gpu=argument("train", "gpus"),
     conda:
-        ENVIRONMENT
+        own_environment
     shell:
         # Without exec, the shell dies of a SIGTERM and leaves no time for a checkpoint.
-        "exec {params.fl:q} train --gpus={resources.gpu} {params.options:q} {params.folders:q} "
-        ">{log:q} 2>&1"
+        "exec {params.fl:q} train {params.options:q} {params.folders:q} >{log:q} 2>&1"

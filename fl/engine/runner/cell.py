@@ -1,13 +1,15 @@
 """Taking one cell from wherever it stands to its result."""
 
 import logging
+import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -18,21 +20,18 @@ from fl.engine.preflight import load_start
 from fl.engine.runner import checkpoints, output
 from fl.engine.runner.log import logging_to, reporting
 from fl.engine.runner.prefixes import PrefixCheckpoints
+from fl.engine.runner.pretrainings import reusing
 from fl.engine.simulation import Simulation
 from fl.engine.state import Model
 from fl.errors import InputError, Interrupted
+from fl.files import write_changed
 from fl.models.precision import has_bf16
-from fl.store.attempts import (
-    CellBusy,
-    check_held,
-    exclusive,
-    progress_of,
-    read_attempt,
-    write_attempt,
-)
+from fl.store import lease, migrate
 from fl.store.fingerprint import Fingerprint
 from fl.store.folder import CellFolder
 from fl.store.identity import Cell
+from fl.store.placement import claim
+from fl.store.status import FINISHED, CellStatus, result_status
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 _ATTEMPT_SECONDS = 5
@@ -48,46 +47,57 @@ def run_cell(
     *,
     shared: Path | None = None,
     rerun_stale: bool = False,
+    needs_weights: bool = False,
+    download: bool = False,
     on_round: OnRound | None = None,
 ) -> dict[str, Any]:
-    """Train or resume `cell` in the folder `out`, and return what its result.json holds.
+    """Train or resume a cell, unless it is finished, and return what its result.json holds.
 
-    `shared` is the folder of the workflow's partition files.
+    Every cell is trained here, whether `fl.run`, a sweep or the workflow asks for it.
+
+    Args:
+        cell: The cell.
+        out: Its folder.
+        shared: The folder of the partition files that cells share.
+        rerun_stale: Discard a stale result or checkpoint. Otherwise either is an error.
+        needs_weights: The cell is a pretraining. Train it again if its weights are gone, and wait
+            for a process that is training it.
+        download: Fetch absent data and models. A job does not, since nodes are often offline.
+        on_round: Called with each new row of rounds.csv.
     """
-    return _run(cell, CellFolder(out), shared, rerun_stale, on_round, for_weights=False)
+    folder = CellFolder(out)
+    if not _is_stored_by_id(cell, folder):
+        for part in (folder, *([_parent_folder(cell, folder)] if cell.parent else [])):
+            part.check_not_users()
 
+    def judged() -> tuple[CellStatus | None, dict[str, Any] | None]:
+        """Return the status of the stored result, and that result if it will do."""
+        current = cell.fingerprint()
+        status = result_status(folder, current, needs_rounds=True)
+        if not status or not status.result:
+            return status, None
+        if status.state not in FINISHED:
+            checkpoints.outdated(folder.result, status.result["fingerprint"], current, rerun_stale)
+            return status, None
+        with suppress(OSError):  # Results that cannot be written to can still be read.
+            write_changed(migrate.provenance(folder, status.result, current))
+        return status, None if needs_weights and not folder.weights.exists() else status.result
 
-def parent_folder(cell: Cell, folder: CellFolder) -> CellFolder:
-    """Where the pretraining lies: beside a cell that is stored by its id, or else inside it."""
-    assert cell.parent
-    by_id = folder.path.name == cell.id
-    return CellFolder(folder.path.with_name(cell.parent.id) if by_id else folder.path / "parent")
-
-
-def _run(
-    cell: Cell,
-    folder: CellFolder,
-    shared: Path | None,
-    rerun_stale: bool,
-    on_round: OnRound | None,
-    for_weights: bool,
-) -> dict[str, Any]:
-    def current() -> dict[str, Any] | None:
-        result = folder.read_result()
-        if result is None:
-            return None
-        if checkpoints.outdated(
-            folder.result, result["fingerprint"], cell.fingerprint(), rerun_stale
-        ):
-            return None
-        return None if for_weights and not folder.weights.exists() else result
-
-    if result := current():
+    status, result = judged()
+    if status and result:
+        for remark in () if needs_weights else status.remarks:
+            print(f"Remark: {remark}", file=sys.stderr)
         return result
-    # Cells that share a pretraining wait for the one that got to it first.
-    with exclusive(folder, patience=float("inf") if for_weights else 1.0), logging_to(folder):
-        if result := current():
+    _prepare(cell, folder, download)
+    with lease.hold(folder, patience=math.inf if needs_weights else 1.0), logging_to(folder):
+        status, result = judged()  # Another process may have finished it meanwhile.
+        if result:
             return result
+        folder.note_attempt("running")
+        if status and status.state == "damaged":
+            log.warning("%s The cell has to be trained again.", status.cause)
+            with suppress(FileNotFoundError):
+                folder.result.replace(folder.result.with_suffix(".damaged"))
         for leftover in folder.path.glob(".*.partial"):
             leftover.unlink()
         try:
@@ -95,6 +105,31 @@ def _run(
         except Exception as error:
             _note_failure(folder, error)
             raise
+
+
+def _is_stored_by_id(cell: Cell, folder: CellFolder) -> bool:
+    """Whether the folder is one of results/cells, and not one that the user chose."""
+    return folder.path.name == cell.id
+
+
+def _parent_folder(cell: Cell, folder: CellFolder) -> CellFolder:
+    """A pretraining lies beside a cell that is stored by its id, and otherwise inside it."""
+    assert cell.parent
+    by_id = _is_stored_by_id(cell, folder)
+    return CellFolder(folder.path.with_name(cell.parent.id) if by_id else folder.path / "parent")
+
+
+def _prepare(cell: Cell, folder: CellFolder, download: bool) -> None:
+    """Check and fetch what the cell needs, before anything in its folder is changed."""
+    for key, name in cell.data_sets.items():
+        if key in cell.files and not cell.files[key].exists():
+            raise InputError(f"The data set {name} does not exist.")
+    pick_device(cell.settings.device)
+    for part in cell.lineage():
+        if download:
+            part.fetch()
+        if _is_stored_by_id(cell, folder):
+            write_changed(claim(CellFolder(folder.path.with_name(part.id)), part))
 
 
 def _train(
@@ -109,15 +144,15 @@ def _train(
             torch.cuda.reset_peak_memory_stats(device)
         simulation = Simulation(s, dataset, device, shared)
         fingerprint = cell.fingerprint()
-        stretches = None
-        if folder.path.name == cell.id:  # Only then do other cells lie beside it.
-            stretches = PrefixCheckpoints(cell, folder, fingerprint, simulation)
-        if resumed := checkpoints.load(folder, cell, simulation.state, rerun_stale):
+        prefixes = None
+        if _is_stored_by_id(cell, folder):  # Only then do other cells lie beside it.
+            prefixes = PrefixCheckpoints(cell, folder, fingerprint, simulation)
+        if resumed := checkpoints.load(folder, cell, fingerprint, simulation.state, rerun_stale):
             simulation.state = resumed
         else:
             _start(cell, folder, simulation, rerun_stale)
-            if stretches and not on_round:
-                stretches.take_up()
+            if prefixes and not on_round:
+                prefixes.resume()
         state, choice = simulation.state, simulation.choice
         state.precisions = sorted({*state.precisions, choice.precision})
         folder.result.unlink(missing_ok=True)
@@ -128,7 +163,7 @@ def _train(
         said = _printed([*run_remarks.before_training(cell, simulation), *choice.remarks])
 
         with _catching_signals() as caught:
-            _advance(simulation, folder, fingerprint, stretches, caught, on_round)
+            _advance(simulation, folder, fingerprint, prefixes, caught, on_round)
             said += _printed(run_remarks.after_training(cell, simulation))
             try:
                 result = output.write(folder, cell, fingerprint, simulation, said)
@@ -137,7 +172,8 @@ def _train(
                     checkpoints.save(folder, state, fingerprint)
                 raise
             checkpoints.remove(folder)
-            folder.attempt.unlink(missing_ok=True)
+            for file in (folder.attempt, folder.retry, folder.provenance):
+                file.unlink(missing_ok=True)
     log.info("%s %s", cell.id, result["status"])
     return result
 
@@ -153,8 +189,9 @@ def _start(cell: Cell, folder: CellFolder, simulation: Simulation, rerun_stale: 
     for earlier in folder.path.glob("stretch-*.pt"):
         earlier.unlink()
     if cell.parent:
-        parent = parent_folder(cell, folder)
-        _run(cell.parent, parent, None, rerun_stale, on_round=None, for_weights=True)
+        parent = _parent_folder(cell, folder)
+        with reusing(cell.parent, parent):
+            run_cell(cell.parent, parent.path, rerun_stale=rerun_stale, needs_weights=True)
         _start_from(parent.path, simulation)
     elif isinstance(cell.settings.init_from, str):
         _start_from(Path(cell.settings.init_from), simulation)
@@ -171,19 +208,23 @@ def _advance(
     simulation: Simulation,
     folder: CellFolder,
     fingerprint: Fingerprint,
-    stretches: PrefixCheckpoints | None,
+    prefixes: PrefixCheckpoints | None,
     caught: list[str],
     on_round: OnRound | None,
 ) -> None:
     state, s = simulation.state, simulation.settings
-    write_attempt(folder, "running", state.round, state.seconds)
-    output.write_rounds(folder, state.rounds)
+
+    def note_progress(how: Literal["running", "interrupted"], cause: str | None = None) -> None:
+        folder.note_attempt(how, round=state.round, seconds=state.seconds, cause=cause)
+        output.write_rounds(folder, state.rounds)
+
+    note_progress("running")
     saved = noted = time.monotonic()
     with reporting(state.round, s.rounds) as report:
         while not simulation.finished:
             row = simulation.advance()
             report(row)
-            check_held(folder)
+            lease.check_held(folder)
             if on_round:
                 try:
                     on_round(dict(row))
@@ -192,12 +233,11 @@ def _advance(
                     raise
             if simulation.finished:
                 break
-            if stretches:
-                stretches.keep()
+            if prefixes:
+                prefixes.save()
             if caught:
                 checkpoints.save(folder, state, fingerprint)
-                write_attempt(folder, "interrupted", state.round, state.seconds, caught[0])
-                output.write_rounds(folder, state.rounds)
+                note_progress("interrupted", caught[0])
                 raise Interrupted(
                     f"Stopped by {caught[0]} after round {state.round}. Run it again to resume."
                 )
@@ -205,8 +245,7 @@ def _advance(
                 checkpoints.save(folder, state, fingerprint)
                 saved = time.monotonic()
             if time.monotonic() - noted >= _ATTEMPT_SECONDS:
-                write_attempt(folder, "running", state.round, state.seconds)
-                output.write_rounds(folder, state.rounds)
+                note_progress("running")
                 noted = time.monotonic()
 
 
@@ -214,14 +253,14 @@ def _note_failure(folder: CellFolder, error: Exception) -> None:
     expected = isinstance(error, InputError | Interrupted)
     cause = str(error) if expected else f"{type(error).__name__}: {error}"
     log.debug("%s", cause, exc_info=not expected)
-    if not isinstance(error, Interrupted | CellBusy):
+    if not isinstance(error, Interrupted | lease.CellBusy):
         with suppress(OSError):  # A full disk must not hide the first error.
-            write_attempt(folder, "failed", *progress_of(read_attempt(folder)), cause)
+            folder.note_attempt("failed", cause=cause)
 
 
 @contextmanager
 def _catching_signals() -> Iterator[list[str]]:
-    """A list that receives the names of signals, so that the round in progress can finish."""
+    """Collect the names of signals in a list, so that the round in progress can finish."""
     caught: list[str] = []
 
     def catch(number: int, _: object) -> None:

@@ -13,10 +13,11 @@ import torch
 from fl.engine.state import State
 from fl.errors import InputError
 from fl.files import atomic
+from fl.store import migrate
 from fl.store.fingerprint import Fingerprint, differences
 from fl.store.folder import CellFolder
 from fl.store.identity import Cell
-from fl.store.migrate import faults_of
+from fl.store.records import FromLaterRelease
 
 FORMAT = 1
 _HISTORIES = ("clients", "records")
@@ -25,7 +26,7 @@ log = logging.getLogger("fl")
 
 
 class _Damaged(Exception):
-    """The file's own fault, never the machine's."""
+    """The file itself is broken, as opposed to a full card or a failing disk."""
 
 
 def serialized(content: Any) -> memoryview:
@@ -67,9 +68,10 @@ def _require_plain(value: Any, owner: str) -> None:
         )
 
 
-def load(folder: CellFolder, cell: Cell, initial: State, rerun_stale: bool) -> State | None:
-    """The latest sound checkpoint's state. With `rerun_stale`, an outdated one is discarded."""
-    fingerprint, settings = cell.fingerprint(), cell.stored_settings()
+def load(
+    folder: CellFolder, cell: Cell, fingerprint: Fingerprint, initial: State, rerun_stale: bool
+) -> State | None:
+    """Return the state in the latest whole checkpoint. `rerun_stale` discards a stale one."""
     for path in filter(Path.exists, folder.checkpoints):
         try:
             saved = _read(path, initial.weights.device)
@@ -78,12 +80,11 @@ def load(folder: CellFolder, cell: Cell, initial: State, rerun_stale: bool) -> S
             path.replace(path.with_suffix(".damaged"))
             continue
         if saved["format"] > FORMAT:
-            raise InputError(f"{path} comes from a later release. Upgrade fl-gauntlet.")
-        earlier = "start" not in saved["state"]
-        content = _completed(saved["state"], initial)
-        fits = content["stats"].shape == initial.stats.shape
-        faults = [] if fits else ["the model has other buffers that learn"]
-        faults += faults_of(settings, content["rounds"]) if earlier else ()
+            raise FromLaterRelease(path)
+        content = saved["state"]
+        faults = migrate.checkpoint(content, cell.stored_settings(), initial.counters)
+        if content["stats"].shape != initial.stats.shape:
+            faults.insert(0, "the model has other buffers that learn")
         if outdated(path, saved["fingerprint"], fingerprint, rerun_stale, *faults):
             remove(folder)
             return None
@@ -91,8 +92,8 @@ def load(folder: CellFolder, cell: Cell, initial: State, rerun_stale: bool) -> S
     return None
 
 
-def read_stretch(path: Path, initial: State) -> State | None:
-    """Another cell's file, which is left as it is. None if it cannot be used."""
+def read_prefix(path: Path, initial: State) -> State | None:
+    """Read a state that another cell has saved. Return None if it cannot be used."""
     try:
         saved = _read(path, initial.weights.device)
     except (_Damaged, OSError) as error:
@@ -108,21 +109,13 @@ def _unpacked(content: dict[str, Any]) -> State:
     return State(**content)
 
 
-def _completed(content: dict[str, Any], initial: State) -> dict[str, Any]:
-    """With what release 0.1.0 did not store."""
-    verdicts = content["clients"]
-    if verdicts:
-        verdicts.setdefault("hostile", verdicts["malicious"])
-        verdicts.setdefault("finite", torch.ones_like(verdicts["kept"]))
-    if "aggregate" not in content and "weights" in content["attack_memory"]:
-        content["aggregate"] = content["weights"] - content["attack_memory"]["weights"]
-    return {"counters": initial.counters} | content
-
-
 def outdated(
     path: Path, stored: Fingerprint, current: Fingerprint, rerun_stale: bool, *faults: str
 ) -> bool:
-    """Work from other settings is never replaced; outdated work only on request."""
+    """Whether the work in this file is stale, and is to be discarded.
+
+    Raise if it comes from other settings, or if it is stale and `rerun_stale` is not given.
+    """
     if stored["settings"] != current["settings"]:
         raise InputError(f"{path} belongs to a cell with other settings. Choose another folder.")
     reasons = [*differences(stored, current), *faults]

@@ -26,8 +26,9 @@ from fl.metrics.divergence import as_lost
 from fl.metrics.lifespan import lifespan
 from fl.models.training.stacked import Stacked
 from fl.store.fingerprint import Fingerprint
-from fl.store.folder import FORMAT, CellFolder
+from fl.store.folder import CellFolder
 from fl.store.identity import Cell
+from fl.store.records import RESULT_FORMAT
 
 COLUMNS = (
     *("round", "accuracy", "loss", "validation_accuracy", "attack_success"),
@@ -129,7 +130,7 @@ def write(
     engine, paths = simulation.clients.engine, simulation.paths
     warm = [timing for timing in state.timings if not timing["cold"]] or state.timings
     result = {
-        "format": FORMAT,
+        "format": RESULT_FORMAT,
         "cell": cell.id,
         "status": "diverged" if state.diverged else "done",
         "metrics": metrics(cell, simulation, answers, by_class),

@@ -1,7 +1,8 @@
-"""Going on from rounds that another cell has trained, with the result of an unbroken run.
+"""Resume from another cell's checkpoint when both runs share their first rounds.
 
-A cell keeps its state from before its last round, which is measured differently, and from before
-its attack. Each file is named by a digest of all that decides the rounds up to there.
+The result equals training from scratch. A cell saves its state before its last round, which is
+measured differently, and before its attack starts. Each file is named by a digest of everything
+that decides the rounds up to that point.
 """
 
 import hashlib
@@ -37,12 +38,12 @@ class PrefixCheckpoints:
         s = cell.settings
         self._cell, self._folder, self._simulation = cell, folder, simulation
         self._rounds, self._taken = s.rounds, 0
-        self._calm = (
+        self._unattacked = (
             s.rounds if s.attack.name == "none" and not s.attack_stop else s.attack_start - 1
         )
-        """The rounds in which it does not matter which attack is to come."""
+        """The number of first rounds that do not depend on which attack follows."""
         if isinstance(s.watch, LearnedBackdoor) or isinstance(s.attack, LearnedBackdoor):
-            self._calm = 0
+            self._unattacked = 0
         hardware = hardware_name(simulation.device), torch.__version__
         machine = replace(simulation.choice, remarks=()), s.threads, hardware
         sources = {key: fingerprint.get(key) for key in ("methods", "data", "inputs", "parent")}
@@ -53,9 +54,11 @@ class PrefixCheckpoints:
             if not key.startswith("attack:")
         }
         settings = _settings_without(cell, "rounds", *affecting("attack"))
-        self._shared = _digest(machine, sources, settings, _scene(simulation) if self._calm else 0)
+        self._shared = _digest(
+            machine, sources, settings, _data_digest(simulation) if self._unattacked else 0
+        )
 
-    def take_up(self) -> None:
+    def resume(self) -> None:
         """Give the simulation the furthest state that a cell beside this one has kept."""
         data, _, defense, seed, *_ = self._cell.id.split("-")
         siblings = self._folder.path.parent.glob(f"{data}-*-{defense}-{seed}-*")
@@ -65,17 +68,17 @@ class PrefixCheckpoints:
             if 0 < (round := _round_of(path)) < self._rounds and path.name == self._name(round)
         ]
         for round, path in sorted(found, reverse=True):
-            if state := checkpoints.read_stretch(path, self._simulation.state):
+            if state := checkpoints.read_prefix(path, self._simulation.state):
                 log.info(
                     "%s takes its first %d rounds from %s", self._cell.id, round, path.parent.name
                 )
                 self._simulation.state, self._taken = state, round
                 return
 
-    def keep(self) -> None:
-        """Call it after each round. The cell itself needs none of these files."""
+    def save(self) -> None:
+        """Save the state if another cell could resume from it. Call this after each round."""
         state = self._simulation.state
-        if state.round not in (self._calm, self._rounds - 1) or state.round <= self._taken:
+        if state.round not in (self._unattacked, self._rounds - 1) or state.round <= self._taken:
             return
         if self._simulation.paths.remarks:  # These rounds did not take the path that names them.
             return
@@ -88,7 +91,7 @@ class PrefixCheckpoints:
             log.info("No other cell can go on from round %d: %s", state.round, error)
 
     def _name(self, round: int) -> str:
-        return f"stretch-{self._shared if round <= self._calm else self._own}-{round}.pt"
+        return f"stretch-{self._shared if round <= self._unattacked else self._own}-{round}.pt"
 
 
 def _round_of(path: Path) -> int:
@@ -101,8 +104,8 @@ def _settings_without(cell: Cell, *keys: str) -> dict[str, object]:
     return {key: value for key, value in cell.stored_settings().items() if key not in ignored}
 
 
-def _scene(simulation: Simulation) -> str:
-    """What an attack decides before it starts: who holds which data, and the backdoor's test."""
+def _data_digest(simulation: Simulation) -> str:
+    """Hash what an attack decides before it starts: who holds which data, and its test set."""
     federation, hashed = simulation.federation, hashlib.sha256()
     arrays = [federation.attackers, federation.pool, federation.sizes, *federation.own]
     if federation.backdoor is not None:

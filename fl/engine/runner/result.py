@@ -34,6 +34,8 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Result:
+    """A finished cell. Its fields are those of result.json, and `rounds` is rounds.csv."""
+
     status: str
     """`done` or `diverged`."""
     metrics: dict[str, float | None]
@@ -45,7 +47,7 @@ class Result:
     path: Path | None = None
     """The cell's folder, if it was given one."""
     class_accuracy: dict[str, float | None] | None = field(default=None, repr=False)
-    """By label. Results of release 0.1.0 have none."""
+    """The final accuracy by label. Older results have none."""
     _recipe: Recipe = field(repr=False, kw_only=True)
 
     @cached_property

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fl.launch import sbatch
-from fl.launch.doctor.findings import Finding
+from fl.launch.doctor.machine import Finding
 from fl.launch.resources import Resources
+from fl.launch.slurm.options import sbatch_options
 from fl.scheduler import SchedulerUnavailable, ask, own_user
 
 _LIMITS = ("MaxWall", "MaxSubmit", "MaxJobs", "MaxTRES")
@@ -12,7 +12,7 @@ _LIMITS = ("MaxWall", "MaxSubmit", "MaxJobs", "MaxTRES")
 
 def check_limits(asked: Resources, minutes: int) -> Iterator[Finding]:
     """`minutes` is the most that any model's first job asks for."""
-    options = sbatch.options(asked)
+    options = sbatch_options(asked)
     address = [f"--clusters={options['clusters']}"] if "clusters" in options else []
     try:
         rows = _rows(ask("sinfo", "--all", "--noheader", "--format=%P|%l|%m|%G", *address), 4)

@@ -8,14 +8,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from fl.errors import InputError
 from fl.files import write_json
-from fl.launch.doctor.findings import Finding
-from fl.store.attempts import is_flocked
+from fl.store import lease
 from fl.store.folder import CellFolder
-from fl.store.lease import is_held
 
 _CELL: dict[str, Any] = {
     "dataset": "digits",
@@ -27,8 +25,20 @@ _CELL: dict[str, Any] = {
 }
 
 
+class Finding(NamedTuple):
+    """A line of the doctor's report."""
+
+    verdict: Literal["ok", "note", "FAIL"]
+    """With a `note`, cells still train."""
+    subject: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"  {self.verdict:6}{self.subject:10}{self.text}"
+
+
 def check_software(needs_gpu: bool) -> Iterator[Finding]:
-    """It ends by training a cell for one round, on the device that `auto` picks."""
+    """Check Python, torch and the GPU, and train one round on the device that `auto` picks."""
     import torch
 
     from fl.engine import hardware
@@ -54,19 +64,20 @@ def check_software(needs_gpu: bool) -> Iterator[Finding]:
             yield Finding("note", "gpu", "none here, so cells train on the CPU")
         tools = missing_tool() or "a C compiler and Python.h are there"
         yield Finding("note", "kernels", f"not tried without a GPU; {tools}")
-    yield from _training(gpu=device.type == "cuda", bf16=hardware.has_bf16(device))
+    yield from _training(device)
 
 
-def _training(gpu: bool, bf16: bool) -> Iterator[Finding]:
+def _training(device: Any) -> Iterator[Finding]:
     """A small cell that takes every fast path of a GPU, and so has each of them checked."""
     from fl import data
-    from fl.engine.hardware import configured, pick_device
+    from fl.engine.hardware import configured, has_bf16
     from fl.engine.simulation import Simulation
     from fl.settings.resolve import resolve
 
-    s = resolve(_CELL | {"precision": "bf16" if gpu and bf16 else "fp32"})
+    gpu = device.type == "cuda"
+    s = resolve(_CELL | {"precision": "bf16" if gpu and has_bf16(device) else "fp32"})
     try:
-        with configured(device := pick_device("auto"), s.threads):
+        with configured(device, s.threads):
             simulation = Simulation(s, data.load(s.dataset, s), device)
             simulation.advance()
     except Exception as error:
@@ -83,7 +94,7 @@ def _training(gpu: bool, bf16: bool) -> Iterator[Finding]:
 
 
 def check_results(results: Path) -> Finding:
-    """Without making the folder."""
+    """Check that the results folder can be written, without making it."""
     folder = next(
         path for path in (results.absolute(), *results.absolute().parents) if path.exists()
     )
@@ -109,14 +120,11 @@ def check_data(data_dir: Path, expected: list[str]) -> Finding:
 
 
 def _check_locks(folder: CellFolder, head: str) -> Finding:
-    """The login node holds the folder as a trainer would."""
-    if not is_held(folder):
+    """Check that this node sees the lease which the login node holds on the folder."""
+    if not lease.is_held(folder):
         return Finding("FAIL", "locks", f"this node does not see that {head} holds a cell")
     if head == platform.node():
         return Finding("note", "locks", "they hold, but the job ran on the machine that sent it")
-    if not is_flocked(folder):
-        text = "flock is local to a node here; holders' files keep a cell to one trainer"
-        return Finding("note", "locks", text)
     return Finding("ok", "locks", f"they hold between {head} and this node")
 
 

@@ -5,7 +5,7 @@ from fl.report.axes import grouped
 from fl.report.entries import Entry
 from fl.report.page.losses import Losses
 from fl.report.tables import Part
-from fl.studies.states import FINISHED
+from fl.store.status import FINISHED
 
 _NAMED = 5
 

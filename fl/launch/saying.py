@@ -1,9 +1,0 @@
-"""Lines for the user, from any thread."""
-
-import sys
-from contextlib import suppress
-
-
-def say(text: str) -> None:
-    with suppress(OSError):  # A closed terminal or a full disk must not stop the training.
-        print(text + "\n", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Submitting jobs to SLURM, following them, and deciding when to submit one again."""

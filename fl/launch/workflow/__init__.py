@@ -1,0 +1,1 @@
+"""What the Snakemake rules ask of `fl`. Nothing here imports Snakemake."""

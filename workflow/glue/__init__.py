@@ -1,1 +1,0 @@
-"""What joins the rules to `fl`, which never imports Snakemake."""
