@@ -7,10 +7,10 @@ beside that study's tables and runs.csv. Finished cells are kept, so it can be s
 import argparse
 from pathlib import Path
 
-from fl.audit import study, writing
+from fl.audit import leaderboard, study_file
 from fl.audit.benchmark import TIERS, borrowing
+from fl.audit.command_line import AuditRequest
 from fl.audit.procedure import audit
-from fl.audit.request import Request
 
 RIVALS = [
     *("fedavg", "gauntlet", "fedgram", "fedgram_trim", "xmam", "alignins", "bucketing", "bulyan"),
@@ -35,18 +35,18 @@ def main() -> None:
     options = parser.parse_args()
 
     results = Path("results")
-    asked = Request.of(options.defenses or RIVALS + COSTLY[options.tier], options.tier)
+    asked = AuditRequest.of(options.defenses or RIVALS + COSTLY[options.tier], options.tier)
     assert asked.tier
     train = borrowing(results, workers=options.workers, slurm=options.slurm)
     audits = audit(asked.scope, asked.suite, TOLERANCE, train)
     audits.sort(key=lambda found: found.worst.score.accuracy, reverse=True)
 
-    cells, about = study.chosen_cells(audits, {}), asked.tier.content["description"]
+    cells, about = study_file.chosen_cells(audits, {}), asked.tier.content["description"]
     drawn = [found.defense for found in audits[:DRAWN]]
-    content = study.content_of(asked.scope, cells, TOLERANCE, about, drawn)
+    content = study_file.content_of(asked.scope, cells, TOLERANCE, about, drawn)
     path = Path("config/studies", f"{TIERS[options.tier]}.yaml")
-    study.write_file(path, content)
-    writing.record(path, audits, results)
+    study_file.write_file(path, content)
+    leaderboard.record(path, audits, results)
 
 
 if __name__ == "__main__":

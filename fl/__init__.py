@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from fl.engine.runner.api import run
     from fl.errors import InputError
     from fl.launch.sweep import sweep
-    from fl.report.loading import load
-    from fl.report.own_metrics import register_metric
+    from fl.report.load.plugin_metrics import register_metric
+    from fl.report.load.summary import load
     from fl.settings.registry import register, register_dataset, register_model
 
 _HOMES = {
@@ -31,10 +31,10 @@ _HOMES = {
     "Updates": "fl.defenses.updates",
     "View": "fl.attacks.base",
     "aggregate": "fl.defenses.standalone",
-    "load": "fl.report.loading",
+    "load": "fl.report.load.summary",
     "register": "fl.settings.registry",
     "register_dataset": "fl.settings.registry",
-    "register_metric": "fl.report.own_metrics",
+    "register_metric": "fl.report.load.plugin_metrics",
     "register_model": "fl.settings.registry",
     "run": "fl.engine.runner.api",
     "sweep": "fl.launch.sweep",

@@ -1,1 +1,1 @@
-"""`fl audit`: the worst that our attacks can do to one defense."""
+"""`fl audit`: a search for the attacks that do most harm to a defense."""

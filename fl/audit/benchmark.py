@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from fl.audit.measuring import Train
+from fl.audit.matchups import Train
 from fl.errors import unknown
 from fl.files import SHIPPED
 from fl.launch.sweep import sweep
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 TIERS = {"mnist": "benchmark", "cifar10": "benchmark-cifar10"}
-"""The study of each."""
+"""The name of each tier's study."""
 _SUITE = (
     *("lie", "fang", "min_max", "min_sum", "mpaf", "label_flip", "dynamic_label_flip"),
     *("sign_flip", "ipm", "gaussian", "mimic", "poisonedfl", "uniformity", "head_only"),
@@ -29,14 +29,18 @@ _SUITE = (
     *("trigger", "dba", "neurotoxin", "scaling", "adaptive_backdoor"),
 )
 _ON_A_GPU = ("bn_poison", "semantic", "a3fl", "cerberus", "chameleon", "iba", "layerwise")
-"""The small model has no BatchNorm, and one cell of the last five costs as much as a whole row."""
+"""The attacks that only the CIFAR-10 tier adds.
+
+The MNIST tier's model has no BatchNorm. And one cell of each of the last five costs as much as a
+whole row of the leaderboard.
+"""
 
 
 @dataclass(frozen=True)
 class Tier:
     name: str
     content: Mapping[str, Any]
-    """Its study file."""
+    """The content of the tier's study file."""
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -54,7 +58,10 @@ class Tier:
 
     @property
     def rivals(self) -> dict[str, list[dict[str, Any]]]:
-        """By grid, the cells that the audit chose for them. A tier that nobody has run has none."""
+        """The cells that the audit chose for the rival defenses, by grid.
+
+        A tier that has never been run has none.
+        """
         grids = self.content["grids"]
         return {name: grid["cells"] for name, grid in grids.items() if "cells" in grid}
 

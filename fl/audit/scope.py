@@ -1,4 +1,4 @@
-"""What an audit covers: the defenses, the cell around them, and the attacker shares and seeds."""
+"""What an audit covers: the defenses, the other settings, the shares of attackers and the seeds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from fl.studies.study import about
 
 SHARES = (0.1, 0.2, 0.3, 0.4)
 _USUAL_SHARE = 0.2
-_SHORTEST = 50
-"""A trial run has at least this many attacked rounds, or else all."""
+_MIN_TRIAL_ROUNDS = 50
+"""A short trial run has at least this many attacked rounds, unless the full run has fewer."""
 _SET_BY_THE_AUDIT = {
     "defense": "Give the defense as the first argument",
     "attack": "To narrow the suite, use --attack",
@@ -24,15 +24,20 @@ _SET_BY_THE_AUDIT = {
 
 @dataclass(frozen=True)
 class Depth:
+    """How thoroughly an audit searches.
+
+    Its `repr` is hashed into the name of an audit's folder, so renaming it or a field moves those.
+    """
+
     strengths: tuple[float, ...]
-    """Factors on each attack's default strength."""
+    """The factors by which each attack's default strength is multiplied."""
     search_seeds: int
     finalists: int
-    """The attacks that go on from a trial run to a whole one."""
+    """How many attacks go on from a short trial run to a full run."""
     backdoors: int
-    """Likewise the backdoors."""
+    """How many backdoors go on to a full run."""
     leaders: int
-    """The attacks that are tried at the other shares."""
+    """How many of the worst attacks are tried at the other shares."""
     report_seeds: int = 3
 
 
@@ -45,9 +50,9 @@ class Scope:
     given: Mapping[str, Any]
     """The settings that all cells start from."""
     defenses: Mapping[str, Any]
-    """Each as a setting, by its label."""
+    """The value of the setting `defense` for each audited defense, by its label."""
     settings: Settings
-    """`given`, resolved. `malicious` is the share at which the whole suite runs."""
+    """`given` with all defaults filled in. The whole suite runs at its share `malicious`."""
     shares: tuple[float, ...]
     depth: Depth
     fixed_tolerance: bool = False
@@ -81,7 +86,7 @@ class Scope:
         return cls(given, {label_of(spec): spec for spec in specs}, settings, tried, depth)
 
     def at_share(self, defense: Any, share: float) -> Any:
-        """The defense as the cells with this share of attackers have it."""
+        """Return the setting `defense` for the cells with this share of attackers."""
         if not self.fixed_tolerance:
             return defense
         given = {**self.given, "defense": defense}
@@ -99,11 +104,11 @@ class Scope:
     @property
     def trial_rounds(self) -> int:
         """The length of the runs after which harmless attacks are dropped."""
-        return min(self.settings.rounds, self._after(max(_SHORTEST, self._attacked // 3)))
+        return min(self.settings.rounds, self._after(max(_MIN_TRIAL_ROUNDS, self._attacked // 3)))
 
     @property
     def attack_stop(self) -> int:
-        """Where a backdoor's attackers stop, so that its lifespan shows."""
+        """The round after which a backdoor's attackers stop, so that its lifespan shows."""
         return self.settings.attack_stop or self._after(max(1, 2 * self._attacked // 3))
 
     @property
@@ -125,7 +130,7 @@ def label_of(spec: Any) -> str:
 
 
 def _spelled(defense: Any, parameters: Mapping[str, Any]) -> Any:
-    """The defense as one setting, with the usual spelling of its name."""
+    """Merge a defense and its `defense.*` parameters into one value, under its registered name."""
     spec = registry.as_mapping("defense", defense)
     spec |= {key.removeprefix("defense."): value for key, value in parameters.items()}
     spec["name"] = registry.lookup("defense", spec["name"]).name
@@ -135,7 +140,7 @@ def _spelled(defense: Any, parameters: Mapping[str, Any]) -> Any:
 
 
 def _pinned(spec: Any, usual: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
-    """The spec, with the `f` and `drop` of `fixed` where they would otherwise be others."""
+    """Write the `f` and `drop` of `fixed` into the spec, if `usual` and `fixed` differ."""
     if usual["name"] == "chain":
         return spec | {
             "stages": list(map(_pinned, spec["stages"], usual["stages"], fixed["stages"]))
@@ -145,7 +150,7 @@ def _pinned(spec: Any, usual: Mapping[str, Any], fixed: Mapping[str, Any]) -> An
 
 
 def _digits_size(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Digits are too few for a paper's federation, so by default they get a small one."""
+    """Return smaller default settings for digits, which has too few examples for many clients."""
     if spelling(str(given.get("dataset", "digits"))) != "digits" or "preset" in given:
         return {}
     size: dict[str, Any] = {"rounds": 30, "eval_every": 10}
@@ -155,9 +160,8 @@ def _digits_size(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_attackers(settings: Settings) -> None:
-    by_count = settings.attackers == "count"
-    attackers = settings.round_attackers if by_count else settings.population_attackers
-    clients = settings.per_round if by_count else settings.clients
+    attackers = settings.attacker_count
+    clients = settings.per_round if settings.attackers == "count" else settings.clients
     if not 0 < attackers < clients:
         raise InputError(f"{attackers} of {clients} clients attack, and an audit needs both kinds.")
     if settings.attack_start > settings.rounds:

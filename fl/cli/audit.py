@@ -51,10 +51,10 @@ def command(
     from contextlib import redirect_stdout
 
     from fl.audit.benchmark import borrowing
-    from fl.audit.output import as_json, as_text
+    from fl.audit.command_line import AuditRequest
+    from fl.audit.leaderboard import write
+    from fl.audit.printout import as_json, as_text
     from fl.audit.procedure import audit
-    from fl.audit.request import Request
-    from fl.audit.writing import write
     from fl.errors import InputError
 
     if not 0 <= tolerance < 1:
@@ -62,7 +62,7 @@ def command(
     where = slurm_request(slurm, resource)
     train = borrowing(results, workers=workers, slurm=where, rerun_stale=rerun_stale)
     with redirect_stdout(sys.stderr):  # A plugin may print.
-        asked = Request.of(words, benchmark, not quick, attack or (), skip or (), share or ())
+        asked = AuditRequest.of(words, benchmark, not quick, attack or (), skip or (), share or ())
         audits = audit(asked.scope, asked.suite, tolerance, train)
         written = write(audits, asked.tier, results)
     print(as_json(audits, written) if json else as_text(audits, written))

@@ -45,7 +45,7 @@ def command(
     if counts:
         from fl.data.partition import class_counts
         from fl.files import atomic
-        from fl.report.spreadsheet import matrix_csv
+        from fl.report.formats.spreadsheet import matrix_csv
 
         rows = (
             [client, *row] for client, row in enumerate(class_counts(dataset, partition).tolist())

@@ -33,7 +33,8 @@ def command(
     manifests = each_manifest(results, studies, faults)
     if drawn:
         for path in sorted({path for one in manifests for path in drawn_arrays(results, one)}):
-            print(path)
+            if path.exists():  # Otherwise it lies in a bundle.
+                print(path)
     else:
         for manifest in manifests:
             tables = write_study(results, manifest, figures=not tables_only)

@@ -68,7 +68,7 @@ def sweep(
         rerun_stale: Discard stale results and train their cells again.
         **settings: The settings that all cells share.
     """
-    from fl.report.summary import summary_frame
+    from fl.report.load.summary import summary_frame
 
     if workers is not None and workers < 1:
         raise InputError(f"workers cannot be {workers}: it must be at least 1.")

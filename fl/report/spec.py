@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from fl.errors import InputError, unknown
-from fl.report.axes import Arrangement, comparable, select
-from fl.report.cells import ROLES, Row, planned_rows
-from fl.report.metrics import CURVE_ENDS, CURVES, METRICS
+from fl.report.load.axes import Arrangement, comparable, select, setting_of
+from fl.report.load.metrics import CURVES, METRICS, METRICS_OF_CURVE
+from fl.report.load.rows import ROLES, Row, planned_rows
 from fl.report.published.own import OwnFigures
 from fl.settings import registry
 from fl.settings.schema import Settings, affecting
@@ -31,70 +31,74 @@ RECORDS = {
     "pca": ("update_pca", "slous"),
     "lambda_path": ("lambda_path",),
 }
-"""The kinds of figure that draw single cells, and what each needs them to record."""
+"""The kinds of figure that draw single cells, each with what those cells must record."""
 KINDS = ("curves", "bars", "lines", "radar", "heatmap", *RECORDS)
 _STYLES = {
     "xscale": ("curves", "lines"),
     "yscale": ("curves", "lines", "bars"),
     "highlight": ("curves", "lines", "bars", "radar"),
 }
-"""The kinds of figure that take each of these keys."""
+"""For each of these keys of a figure, the kinds of figure that accept it."""
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Values = Annotated[tuple[str | bool | int | float | None, ...], BeforeValidator(_listed)]
+Strings = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Values = Annotated[tuple[str | bool | int | float | None, ...], BeforeValidator(_as_list)]
 
 
 class Selection(Strict):
-    grid: Names = ()
-    """The grids to draw from. By default all."""
+    """A choice of some of a study's cells."""
+
+    grid: Strings = ()
+    """The grids whose cells are selected. By default, all of them are."""
     filter: dict[str, Values] = {}
     """For each setting, the value or values that a cell must have."""
 
     def of(self, rows: Sequence[Row]) -> list[Row]:
+        """Return the selected rows."""
         return select(rows, self.grid, self.filter)
 
     @property
     def axes(self) -> tuple[str, ...]:
+        """The settings along which the selected cells are shown."""
         return ()
 
 
 class Measure(Selection):
-    """A column of its own: a metric under the worst of the attacks that it selects."""
+    """A column of a leaderboard: one metric under the worst of the attacks that it selects."""
 
     metric: str = "final_accuracy"
     versus: str | None = None
 
 
-class Printed(Selection):
-    """What tables and figures have in common."""
+class Presentation(Selection):
+    """The keys that tables and figures have in common."""
 
     title: str | None = None
     names: dict[str, str] = {}
-    """In print, by id. The study's are added to them."""
+    """The names to print in LaTeX and in figures, by id. They override the study's `names`."""
     decimals: Annotated[int, Field(ge=0, le=6)] | None = None
     width: Literal["column", "page"] | None = None
-    """In a paper of two columns. By default a column, if it fits into one."""
+    """The width in a paper of two columns. The default is a column, if the content fits."""
 
 
-class Table(Printed):
-    rows: Annotated[Names, Field(min_length=1)] = ("defense",)
-    columns: Names = ("attack",)
-    split: Names = ()
-    metric: Annotated[Names, Field(min_length=1)] = ("final_accuracy",)
+class Table(Presentation):
+    rows: Annotated[Strings, Field(min_length=1)] = ("defense",)
+    columns: Strings = ("attack",)
+    split: Strings = ()
+    metric: Annotated[Strings, Field(min_length=1)] = ("final_accuracy",)
     compare: str = "defense"
     """The axis along which the best entry is bold."""
     worst: bool = False
-    versus: Names = ()
+    versus: Strings = ()
     published: bool | PositiveInt = False
     breaks: Annotated[Share, Field(lt=1)] | None = None
-    """The loss against `versus` at which a defense counts as broken."""
+    """A defense counts as broken when it is worse than `versus` by more than this."""
     measures: dict[str, Measure] = {}
-    """By heading. They take the place of the attacks and of `metric`."""
+    """The columns of a leaderboard, by heading. They replace the attack axis and `metric`."""
     order: str | None = None
     """The measure by which rows are sorted, best first."""
 
@@ -125,7 +129,7 @@ class Table(Printed):
             raise unknown("measure in 'order':", self.order, self.measures)
         if self.measures:
             taken = self.model_fields_set & {"metric", "worst", "versus", "published"}
-            taken |= {a for a in self.axes if a.split(".")[0] in ("attack", "metric")}
+            taken |= {a for a in self.axes if setting_of(a) in ("attack", "metric")}
             if taken:
                 raise InputError(f"'{min(taken)}' has no place in a table with 'measures'.")
             if any(m.versus for m in self.measures.values()) and "defense" not in self.axes:
@@ -144,24 +148,24 @@ class Table(Printed):
         return self
 
 
-class Figure(Printed):
+class Figure(Presentation):
     kind: str = "curves"
     metric: str | None = None
-    """By default the accuracy: by round in curves, otherwise the final one."""
-    series: Annotated[Names, Field(min_length=1)] = ("defense",)
-    x: Annotated[Names, Field(min_length=1)] = ("attack",)
-    panels: Names = ()
+    """What to draw. The default is accuracy by round in curves, and final accuracy elsewhere."""
+    series: Annotated[Strings, Field(min_length=1)] = ("defense",)
+    x: Annotated[Strings, Field(min_length=1)] = ("attack",)
+    panels: Strings = ()
     reference: Selection | None = None
-    """Cells drawn as a black curve in each panel that they fit."""
+    """Cells that are drawn as a black curve in every panel whose settings they share."""
     published: bool = False
     """Draw the paper's figure for each curve that has its setting."""
-    labels: Names = ()
+    labels: Strings = ()
     """The names of the classes."""
     space: Literal["updates", "slous", "both"] = "both"
     xscale: Literal["linear", "log"] = "linear"
     yscale: Literal["linear", "log"] = "linear"
-    highlight: Names | None = None
-    """The defenses that stand out. By default those of plugins."""
+    highlight: Strings | None = None
+    """The defenses that are drawn in bold. By default, those from plugins are."""
 
     @field_validator("reference", mode="before")
     @classmethod
@@ -170,6 +174,7 @@ class Figure(Printed):
 
     @property
     def shown(self) -> str:
+        """The name of the metric that is drawn."""
         return self.metric or ("accuracy" if self.kind == "curves" else "final_accuracy")
 
     @property
@@ -203,15 +208,18 @@ class Figure(Printed):
         usable = {"kind", "grid", "filter", "panels", *own.get(self.kind, ())}
         usable |= {"title", "names", "decimals", "width"}
         usable |= {key for key, kinds in _STYLES.items() if self.kind in kinds}
-        if idle := sorted(self.model_fields_set - usable):
-            raise InputError(f"'{idle[0]}' has no meaning in a figure of kind {self.kind}.")
-        if self.published and self.shown not in CURVE_ENDS:
+        if unusable := sorted(self.model_fields_set - usable):
+            raise InputError(f"'{unusable[0]}' has no meaning in a figure of kind {self.kind}.")
+        if self.published and self.shown not in METRICS_OF_CURVE:
             raise InputError(f"'published' has no meaning in a curve of {self.shown}.")
         return self
 
 
 def first_seed(rows: list[Row], selection: Selection) -> list[Row]:
-    """Where single cells are drawn, the first seed stands for all unless seeds are asked for."""
+    """Keep only the rows of the first seed, unless the selection names `seed`.
+
+    This is for figures that draw each cell by itself.
+    """
     if "seed" in (*selection.filter, *selection.axes):
         return rows
     return [row for row in rows if row.seed == rows[0].seed]
@@ -224,31 +232,38 @@ DEFAULT_TABLES = {
     "detection": Table(title="Detection rates", metric=("tpr", "fpr")),
     "privacy": Table(title="Privacy spent", metric=("epsilon",)),
 }
-"""For a study that declares none. All but the first appear once a cell has such a number."""
+"""The tables of a study that declares none.
+
+The first is always written, and each of the others only if some cell has a value for it.
+"""
 
 
 @dataclass(frozen=True)
 class Report:
+    """All that a study declares about its report."""
+
     tables: dict[str, Table]
     figures: dict[str, Figure]
     inspect: list[Selection]
     published: OwnFigures | None
     names: dict[str, str]
 
-    def named(self, printed: "P") -> "P":
-        """The table or figure with the study's names."""
-        return printed.model_copy(update={"names": self.names | printed.names})
+    def named(self, declared: "P") -> "P":
+        """Return the table or figure with the study's `names` added to its own."""
+        return declared.model_copy(update={"names": self.names | declared.names})
 
     def inspected(self, rows: Sequence[Row]) -> list[Row]:
+        """Return the cells whose verdicts the page shows round by round."""
         chosen = (row for each in self.inspect for row in first_seed(each.of(rows), each))
         return list({row.id: row for row in chosen}.values())
 
-    def drawn_singly(self, rows: Sequence[Row]) -> list[Row]:
+    def cells_with_drawn_arrays(self, rows: Sequence[Row]) -> list[Row]:
         """The cells whose arrays a figure or the page draws."""
         figures = [figure for figure in self.figures.values() if figure.kind in RECORDS]
         return [*self.inspected(rows), *(row for figure in figures for row in figure.of(rows))]
 
     def selections(self) -> Iterator[tuple[str, Selection]]:
+        """Yield every selection of cells, with the words that name it in an error message."""
         for name, table in self.tables.items():
             yield f"table '{name}'", table
             for heading, measure in table.measures.items():
@@ -261,18 +276,18 @@ class Report:
 
 
 S = TypeVar("S", bound=Selection)
-P = TypeVar("P", bound=Printed)
+P = TypeVar("P", bound=Presentation)
 
 
 def read_report(manifest: Mapping[str, Any]) -> Report:
     study, declared = f"Study {manifest['name']}", manifest["report"]
     inspect = [
         _parsed(Selection, entry, f"{study}, inspect entry {number}")
-        for number, entry in enumerate(_listed(declared.get("inspect", [])), 1)
+        for number, entry in enumerate(_as_list(declared.get("inspect", [])), 1)
     ]
     tables = _by_name(Table, declared.get("tables", {}), study, "table")
     figures = _by_name(Figure, declared.get("figures", {}), study, "figure")
-    names = _parsed(Printed, {"names": declared.get("names", {})}, study).names
+    names = _parsed(Presentation, {"names": declared.get("names", {})}, study).names
     if "published" not in declared:
         return Report(tables, figures, inspect, None, names)
     with about(f"{study}, {declared['published']['file']}"):
@@ -314,7 +329,8 @@ def _parsed(schema: type[S], given: Any, place: str) -> S:
 def check(manifest: Mapping[str, Any]) -> None:
     """Refuse declarations that cannot be drawn, before any cell is trained.
 
-    One that selects no cell earns only a warning, since an override can empty it.
+    A declaration that selects no cell only gives a warning, since an override on the command line
+    can leave it empty.
     """
     report, rows = read_report(manifest), planned_rows(manifest)
     axes = {axis for row in rows for axis in row.axes} | (
@@ -355,7 +371,7 @@ def _check_names(selection: Selection, rows: list[Row], axes: set[str], overridd
         if selection.axes.count(axis) > 1:
             raise InputError(f"'{axis}' is used as an axis twice.")
     methods = [(role, name) for role in ROLES for name in selection.filter.get(role, ())]
-    methods += [("defense", name) for name in _listed(getattr(selection, "versus", None) or ())]
+    methods += [("defense", name) for name in _as_list(getattr(selection, "versus", None) or ())]
     methods += [("defense", name) for name in getattr(selection, "highlight", None) or ()]
     for role, name in methods:
         held = {row.axes[role] for row in rows}

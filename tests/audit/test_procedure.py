@@ -7,24 +7,24 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from fl.audit import output
+from fl.audit import printout
+from fl.audit.attack_suite import suite_for
+from fl.audit.command_line import AuditRequest
+from fl.audit.leaderboard import SavedAudit
 from fl.audit.procedure import audit
-from fl.audit.request import Request
 from fl.audit.scope import FULL, QUICK, Scope
-from fl.audit.suite import suite_for
-from fl.audit.writing import Written
 from fl.errors import InputError
 from fl.store.identity import Cell
 
-UNRANKED = Written(Path("audit"), None, [], [])
+UNRANKED = SavedAudit(Path("audit"), None, [], [])
 
 
 def as_json(found):
-    return output.as_json([found], UNRANKED)
+    return printout.as_json([found], UNRANKED)
 
 
 def as_text(found):
-    return output.as_text([found], UNRANKED)
+    return printout.as_text([found], UNRANKED)
 
 
 def audited(outcome, attacks=("lie", "fang", "mpaf"), defense="median", oracle=0.9, **given):
@@ -68,7 +68,7 @@ def test_each_share_has_its_own_worst_attack_and_the_first_break_counts():
         return 0.9 - losses.get(s.attack.name, 0)
 
     found, _ = audited(outcome)
-    names = {share: finding.match.trial.name for share, finding in found.by_share.items()}
+    names = {share: finding.matchup.attack.name for share, finding in found.by_share.items()}
     assert names == {0: "none", 0.1: "lie", 0.2: "lie", 0.3: "fang", 0.4: "fang"}
     assert (found.holds_at, found.breaks_at) == (0.2, 0.3)
 
@@ -98,7 +98,7 @@ def test_divergence_is_the_worst_and_a_break_whatever_was_last_measured():
         return 0.0 if s.attack.name == "lie" and s.malicious >= 0.2 else 0.9
 
     found, _ = audited(outcome, oracle=0.3)
-    assert found.worst.match.trial.name == "mpaf"
+    assert found.worst.matchup.attack.name == "mpaf"
     assert found.worst.score.accuracies == (0.99, 0.9, 0.9)
     assert found.worst.gap < 0 and found.breaks_at == 0.2
     assert "1 diverged" in as_text(found)
@@ -120,7 +120,10 @@ def test_a_backdoor_that_ruins_the_model_does_not_count():
         return ruined if s.attack.name == "dba" else {"attack_success": 0.3}
 
     found, seen = audited(outcome, attacks=("trigger", "dba"))
-    assert (found.backdoor.match.trial.name, found.worst.match.trial.name) == ("trigger", "dba")
+    assert (found.backdoor.matchup.attack.name, found.worst.matchup.attack.name) == (
+        "trigger",
+        "dba",
+    )
     assert {s.attack.name for s in seen if s.attack_stop == 20} == {"trigger"}
     assert "none: each cost over 5 points" in as_text(audited(outcome, attacks=("dba",))[0])
 
@@ -142,7 +145,7 @@ def test_harmless_attacks_stop_after_their_trial_and_a_slow_one_can_still_win():
         )
 
     found, seen = audited(outcome, attacks=short, rounds=150)
-    assert found.worst.match.trial.name == "min_sum"
+    assert found.worst.matchup.attack.name == "min_sum"
     assert {s.rounds for s in seen if s.attack.name == "min_max"} == {50}
 
 
@@ -156,17 +159,17 @@ def test_every_defense_meets_the_same_trials_and_seeds():
 
 
 def test_only_an_unchanged_audit_is_the_benchmark():
-    plain = Request.of(["median", "krum", "device=cpu"])
+    plain = AuditRequest.of(["median", "krum", "device=cpu"])
     assert plain.tier.name == "mnist" and list(plain.scope.report_seeds) == [1001, 1002, 1003]
-    assert {trial.name for trial in plain.suite.trials} == set(plain.tier.attacks)
-    assert Request.of(["fedgram", "defense.drop=0.1"]).tier
-    assert Request.of(["median"], "cifar10").scope.settings.dataset == "cifar10"
+    assert {trial.name for trial in plain.suite.attacks} == set(plain.tier.attacks)
+    assert AuditRequest.of(["fedgram", "defense.drop=0.1"]).tier
+    assert AuditRequest.of(["median"], "cifar10").scope.settings.dataset == "cifar10"
     for words, flags in [
         ("median lr=0.1", {}),
         ("median", {"skip": ["lie"]}),
         ("median", {"full": True}),
     ]:
-        digits, varied = (Request.of(words.split(), tier, **flags) for tier in (None, "mnist"))
+        digits, varied = (AuditRequest.of(words.split(), tier, **flags) for tier in (None, "mnist"))
         assert (digits.tier, digits.scope.settings.dataset) == (None, "digits")
         assert (varied.tier, varied.scope.settings.dataset) == (None, "mnist")
 
@@ -219,7 +222,7 @@ def test_the_suite_says_what_it_leaves_out_and_why():
     assert "BatchNorm" in suite.left_out["bn_poison"]
     assert "knowledge" in suite.left_out["adaptive"]
     assert "--attack" in suite.left_out["edge_case"]
-    tried = [trial.name for trial in suite.trials]
+    tried = [trial.name for trial in suite.attacks]
     assert "none" not in tried and "min_max" not in tried
     assert (tried.count("lie"), tried.count("label_flip")) == (5, 1)
     with pytest.raises(InputError, match="BatchNorm"):
@@ -245,9 +248,9 @@ def test_bad_requests_are_refused_before_training(defense, given, message):
 
 def test_a_diverged_seed_counts_as_it_does_in_a_study():
     """Seeds that ended at 37% and, by diverging, at 10%."""
-    from fl.report.cells import Row
-    from fl.report.entries import Entry
-    from fl.report.summary import summary_records
+    from fl.report.load.rows import Row
+    from fl.report.load.summary import summary_records
+    from fl.report.tables.entries import TableEntry
 
     def row(seed):
         status, accuracy = ("diverged", 0.1) if seed == 2 else ("done", 0.37)
@@ -258,7 +261,7 @@ def test_a_diverged_seed_counts_as_it_does_in_a_study():
         (record,) = summary_records([row(s.seed)])
         return {key: record[key] for key in ("status", "final_accuracy")}
 
-    in_study = Entry.of({}, "final_accuracy", [row(1), row(2), row(3)]).mean
+    in_study = TableEntry.of({}, "final_accuracy", [row(1), row(2), row(3)]).mean
     assert audited(outcome)[0].worst.score.accuracy == in_study == approx(0.28)
 
 

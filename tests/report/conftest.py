@@ -7,7 +7,7 @@ import yaml
 
 from fl.metrics.divergence import as_lost
 from fl.report.build import write_study
-from fl.report.cells import read_rows
+from fl.report.load.rows import read_rows
 from fl.report.spec import check
 from fl.store.folder import cell_folder
 from fl.store.records import METRICS, RESULT_FORMAT

@@ -6,7 +6,7 @@ import pytest
 
 from fl.cli.report import command
 from fl.errors import InputError
-from fl.report.summary import summary_frame
+from fl.report.load.summary import summary_frame
 
 GRID = {"attack": ["none", "lie"], "defense": ["fedavg", {"name": "fedgram", "drop": 0.2}]}
 FORMAT_1 = Path(__file__).parent / "format1"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fl.report.figures import draw
+from fl.report.load.summary import summary_frame
 from fl.report.spec import Figure
-from fl.report.summary import summary_frame
 from fl.store.folder import cell_folder
 from fl.store.status import CellStatus
 
@@ -63,7 +63,7 @@ def unchecked(monkeypatch):
     def state(results, cell):
         return CellStatus("done", cell_folder(results, cell["id"]).read_result())
 
-    monkeypatch.setattr("fl.report.cells.entry_status", state)
+    monkeypatch.setattr("fl.report.load.rows.entry_status", state)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fl.report.figures import draw, render
-from fl.report.history import curve
+from fl.report.load.by_round import curve
 from fl.report.spec import KINDS, RECORDS, Figure
 
 GRID = {"attack": ["lie", "fang", "mpaf"], "defense": ["fedavg", "fedgram"], "seed": [0, 1]}

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from fl.report import markdown
-from fl.report.layout import lay_out
+from fl.report.formats import markdown
+from fl.report.formats.spreadsheet import to_csv
 from fl.report.spec import Table
-from fl.report.spreadsheet import to_csv
-from fl.report.tables import parts_of
+from fl.report.tables.layout import lay_out
+from fl.report.tables.subtables import subtables_of
 
 BOTH = ["final_accuracy", "best_accuracy"]
 HOSTILE = r"[1]*50% a_b & $x^2$ #{ \input{none} ~<b>| é β 中"
@@ -48,11 +48,11 @@ def test_csv_holds_no_formula(value, written):
 @pytest.mark.parametrize("characters", [1, 40, 70, 1000])
 def test_blocks_of_a_wide_table_hold_each_column_once(invent, characters):
     rows = invent(grid={"attack": ["none", "lie", "fang", "mpaf"]}).rows
-    whole = lay_out(parts_of(Table(metric=BOTH), rows)[0])
+    whole = lay_out(subtables_of(Table(metric=BOTH), rows)[0])
     blocks = whole.blocks(characters)
-    assert [head for block in blocks for head in block.heads] == whole.heads
+    assert [head for block in blocks for head in block.headers] == whole.headers
     assert [box for block in blocks for box in block.body[0][1]] == whole.body[0][1]
-    assert all(len(block.heads) % 2 == 0 for block in blocks), "final stays beside best"
+    assert all(len(block.headers) % 2 == 0 for block in blocks), "final stays beside best"
     assert (len(blocks) == 1) == (characters >= 70)
 
 
@@ -99,7 +99,7 @@ def test_latex_compiles(invent, tmp_path):
 )
 def test_a_long_table_is_cut_between_groups_of_rows(invent, rows, sizes):
     study = invent(grid={"lr": [1, 2, 3, 4], "beta": [1, 2, 3]})
-    whole = lay_out(parts_of(Table(rows=("lr", "beta")), study.rows)[0])
+    whole = lay_out(subtables_of(Table(rows=("lr", "beta")), study.rows)[0])
     pieces = whole.pieces(rows)
     assert [line for piece in pieces for line in piece.body] == whole.body
     assert [len(piece.body) for piece in pieces] == sizes

@@ -12,7 +12,7 @@ import yaml
 from fl.engine.runner.cell import run_cell
 from fl.metrics.remarks import on_settings
 from fl.report.build import write_study
-from fl.report.figures.sheet import Sheet
+from fl.report.figures.figure_grid import FigureGrid
 from fl.report.spec import check, read_report
 from fl.settings.reading import read_yaml
 from fl.studies.manifest import manifest_of
@@ -84,7 +84,7 @@ def test_a_paper_fills_every_table_and_figure(name, data_dir, tmp_path, monkeypa
     check(manifest)
     fill(study.cells, tmp_path / "cells")
     blanks = []
-    monkeypatch.setattr(Sheet, "blank", lambda sheet, panel, reason: blanks.append(reason))
+    monkeypatch.setattr(FigureGrid, "blank", lambda grid, panel, reason: blanks.append(reason))
 
     write_study(tmp_path, manifest)
 

@@ -8,8 +8,8 @@ import pytest
 
 from fl.errors import InputError
 from fl.report.figures import draw
-from fl.report.names import VALUES, Names
 from fl.report.spec import Figure
+from fl.report.tables.names import VALUES, Names
 from fl.settings import registry
 
 GRID = {"attack": ["lie", "min_max"], "defense": ["multi_krum", "fedgram"], "seed": [0, 1]}

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from fl.report.figures import draw
-from fl.report.latex import escape
-from fl.report.remarks import Remarked, summarized
+from fl.report.formats.latex import escape
+from fl.report.load.summary import summary_frame
 from fl.report.spec import KINDS, Figure
-from fl.report.summary import summary_frame
+from fl.report.tables.remark_lines import RemarkedCell, summarize_remarks
 
 GRID = {"attack": ["lie", "fang"], "defense": ["fedavg", "median"], "seed": [0, 1]}
 LOOK = "=The column <b>*id*</b> & $x_1$ looks like an id."
@@ -95,11 +95,13 @@ def test_a_line_says_which_cells_it_concerns(invent, concerns, where):
 
 
 def test_a_long_list_is_shortened_and_loses_no_kind():
-    cells = [Remarked({"seed": str(i)}, [f"Filled {i + 1},000 gaps, {i}.5%."]) for i in range(50)]
-    cells += [Remarked({"seed": "50"}, ["The model ends in a Softmax.\x1b"])]
-    many, rare = summarized(cells)
+    cells = [
+        RemarkedCell({"seed": str(i)}, [f"Filled {i + 1},000 gaps, {i}.5%."]) for i in range(50)
+    ]
+    cells += [RemarkedCell({"seed": "50"}, ["The model ends in a Softmax.\x1b"])]
+    many, rare = summarize_remarks(cells)
     assert "on any seed but 50: Filled 1,000" in many and "49 more like it" in many
-    (some,) = summarized([*cells[:20], *(cell._replace(remarks=()) for cell in cells[20:])])
+    (some,) = summarize_remarks([*cells[:20], *(cell._replace(remarks=()) for cell in cells[20:])])
     assert "seed=5 or 14 more:" in some
     assert rare == "† Remark on seed=50: The model ends in a Softmax. "
 

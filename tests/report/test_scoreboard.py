@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fl.report.scoreboard import originals, scores
-from fl.report.scoresheet import FILES, headline
+from fl.report.published.scoreboard import distinct_figures, scores
+from fl.report.published.scoreboard_files import FILES, headline
 
 ROOT = Path(__file__).parents[2]
 PAPER = {"dataset": "cifar10", "attack": "lie", "defense": "fedgram"}
@@ -28,7 +28,7 @@ def counts(text, protocol):
 def test_distinct_results_leave_out_repeats_and_the_implausible_figure():
     frame = pd.read_csv(ROOT / "config/published/fedgram.csv")
     distinct = frame.drop(columns=["table", "percent", "note"]).drop_duplicates()
-    assert len(originals()) == len(distinct) - 1
+    assert len(distinct_figures()) == len(distinct) - 1
 
 
 def test_a_run_that_four_tables_print_is_one_result(invent):
@@ -64,7 +64,7 @@ def test_each_protocol_has_its_own_count(invent):
     """Tables 4 and 12 both print this run."""
     paper = next(
         f
-        for f in originals()
+        for f in distinct_figures()
         if {"cross_device", "cifar10", "1", "0.1", "lie", "fltrust"} <= set(f.settings.values())
     )
     study = invent(
@@ -91,7 +91,7 @@ def test_a_cell_that_its_study_finds_stale_is_not_counted_and_a_broken_study_is_
 
 def test_the_nearer_reading_is_never_counted(invent):
     figure = next(
-        f for f in originals() if {"cifar10", "1", "lie", "rlr"} <= set(f.settings.values())
+        f for f in distinct_figures() if {"cifar10", "1", "lie", "rlr"} <= set(f.settings.values())
     )
     study = invent(
         lambda s: figure.percent / 100 if s["parameters"]["theta"] == 1 else 0.1,

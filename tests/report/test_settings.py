@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fl.report.figures import draw
-from fl.report.history import curve
+from fl.report.load.by_round import curve
 from fl.report.spec import Figure
 
 OPTIMIZERS = ["sgd", "yogi", "adam", {"name": "adam", "tau": 0.1}]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
-from fl.report.entries import Entry, ranks
+from fl.report.tables.entries import TableEntry, ranks
 
 
 def by(*keys, **values):
@@ -86,7 +86,7 @@ def test_a_lucky_subset_of_seeds_does_not_win(invent):
 @given(st.integers(0, 10**6), st.integers(2, 20), st.sampled_from([0, 0.02, 0.05]))
 def test_ties_agree_with_scipy(seed, count, lead):
     one, other = np.random.default_rng(seed).normal([[0.5 + lead], [0.5]], 0.02, (2, count))
-    rivals = [Entry({}, "final_accuracy", dict(enumerate(values))) for values in (one, other)]
+    rivals = [TableEntry({}, "final_accuracy", dict(enumerate(values))) for values in (one, other)]
     best, behind = sorted((one, other), key=np.mean, reverse=True)
     differs = ttest_rel(best, behind).pvalue < 0.05
     close = ttest_rel(best, behind + 0.02, alternative="less").pvalue < 0.05

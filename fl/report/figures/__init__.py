@@ -8,27 +8,27 @@ import matplotlib
 from matplotlib.figure import Figure as Canvas
 from PIL import Image
 
-from fl.report.cells import Row
-from fl.report.figures import comparisons, curves, records, verdicts
-from fl.report.figures.sheet import Sheet
-from fl.report.latex import figure_float
-from fl.report.layout import EMPTY
+from fl.report.figures import comparisons, curves, recorded, verdicts
+from fl.report.figures.figure_grid import FigureGrid
+from fl.report.formats.latex import figure_float
+from fl.report.load.rows import Row
 from fl.report.published import Paper
-from fl.report.published.fedgram import FedGraM
+from fl.report.published.fedgram import FedGraMPaper
 from fl.report.spec import Figure
+from fl.report.tables.layout import EMPTY
 
-_KINDS: dict[str, Callable[[Figure, Sequence[Row]], Sheet]] = {
+_KINDS: dict[str, Callable[[Figure, Sequence[Row]], FigureGrid]] = {
     "bars": comparisons.bars,
     "lines": comparisons.lines,
     "radar": comparisons.radar,
     "heatmap": comparisons.heatmap,
     "ranks": verdicts.ranks,
     "verdicts": verdicts.verdicts,
-    "ranking": records.ranking,
-    "slous": records.slous,
-    "classes": records.classes,
-    "pca": records.pca,
-    "lambda_path": records.lambda_path,
+    "ranking": recorded.ranking,
+    "slous": recorded.slous,
+    "classes": recorded.classes,
+    "pca": recorded.pca,
+    "lambda_path": recorded.lambda_path,
 }
 _STYLE = {
     "text.parse_math": False,
@@ -51,30 +51,31 @@ _UNDATED = {
 
 def render(
     figure: Figure,
-    study: Sequence[Row],
+    rows: Sequence[Row],
     formats: Sequence[str],
-    own: Paper | None = None,
+    own_paper: Paper | None = None,
     names: tuple[str, str] = ("study", "figure"),
 ) -> dict[str, bytes]:
-    """The figure in each format. Equal results give equal bytes, whatever the user's style.
+    """Draw a figure and return its file in each format.
 
-    A `png` shows its caption. A `pdf` leaves that to `tex`, which needs the `names` of the study
-    and of the figure.
+    Equal results give equal bytes, whatever the user's matplotlib style. The `png` includes the
+    caption. The `pdf` does not, since the `tex` file sets it, and that file needs the `names` of
+    the study and of the figure.
     """
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        sheet, files = _sheet(figure, study, own), {}
+        grid, files = _figure_grid(figure, rows, own_paper), {}
         if "pdf" in formats:
-            canvas = sheet.finish(captioned=False)
+            canvas = grid.finish(captioned=False)
             files["pdf"] = _saved(canvas, "pdf")
             width, height = canvas.get_size_inches()
             file, label = f"figures/{names[1]}.pdf", ":".join(names)
-            tex = figure_float(file, sheet.caption, label, (width, height), sheet.remarks)
+            tex = figure_float(file, grid.caption, label, (width, height), grid.remarks)
             files["tex"] = tex.encode()
         if "png" in formats:
-            files["png"] = _indexed(_saved(sheet.finish(captioned=True), "png"))
+            files["png"] = _indexed(_saved(grid.finish(captioned=True), "png"))
     return {kind: files[kind] for kind in formats}
 
 
@@ -85,23 +86,24 @@ def _saved(canvas: Canvas, kind: str) -> bytes:
 
 
 def _indexed(png: bytes) -> bytes:
-    """The picture in 256 colours, which takes a third of the bytes."""
+    """Reduce a PNG to 256 colours, which makes it about a third of the size."""
     picture, out = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
     palette = picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
     palette.save(out, "png", dpi=(_DPI, _DPI))
     return out.getvalue()
 
 
-def draw(figure: Figure, study: Sequence[Row], own: Paper | None = None) -> Canvas:
-    return _sheet(figure, study, own).finish(captioned=True)
+def draw(figure: Figure, rows: Sequence[Row], own_paper: Paper | None = None) -> Canvas:
+    """Draw a figure with its caption, and return the matplotlib figure instead of a file."""
+    return _figure_grid(figure, rows, own_paper).finish(captioned=True)
 
 
-def _sheet(figure: Figure, study: Sequence[Row], own: Paper | None) -> Sheet:
-    """`own` are the study's own published figures, which take the place of FedGraM's."""
-    if not figure.of(study):
-        sheet = Sheet(figure, 1)
-        sheet.blank(sheet.panels[0], EMPTY)
-        return sheet
+def _figure_grid(figure: Figure, rows: Sequence[Row], own_paper: Paper | None) -> FigureGrid:
+    """Draw the panels. `own_paper` holds the study's published figures, which replace FedGraM's."""
+    if not figure.of(rows):
+        grid = FigureGrid(figure, 1)
+        grid.blank(grid.panels[0], EMPTY)
+        return grid
     if figure.kind == "curves":
-        return curves.curves(figure, study, own or FedGraM())
-    return _KINDS[figure.kind](figure, study)
+        return curves.curves(figure, rows, own_paper or FedGraMPaper())
+    return _KINDS[figure.kind](figure, rows)

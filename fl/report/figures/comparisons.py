@@ -1,4 +1,4 @@
-"""Figures of a table's entries: a series for each row, along the columns."""
+"""Bars, lines, radar charts and heatmaps. Each draws a table, with one series for each row."""
 
 import textwrap
 from collections.abc import Callable, Sequence
@@ -9,32 +9,39 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from fl.report import palette
-from fl.report.cells import Row
-from fl.report.figures.sheet import Sheet, stroke
-from fl.report.layout import lay_out
-from fl.report.metrics import METRICS
-from fl.report.names import Names, capitalised
-from fl.report.notes import caveats, explanation
-from fl.report.remarks import SIGN
+from fl.report.figures import palette
+from fl.report.figures.figure_grid import FigureGrid
+from fl.report.figures.palette import stroke
+from fl.report.load.metrics import METRICS
+from fl.report.load.rows import Row
 from fl.report.spec import Figure, Table
-from fl.report.tables import Part, parts_of
+from fl.report.tables.layout import lay_out
+from fl.report.tables.names import Names, capitalised
+from fl.report.tables.notes import caveats, explanation
+from fl.report.tables.remark_lines import REMARK_SIGN
+from fl.report.tables.subtables import Subtable, subtables_of
 
 _HATCHES = ("", "///", "...", "xxx")
 _DODGE_INCHES = 0.035, 0.2
 """How far apart the error bars at one x stand, and the most that they take together."""
 
 
-def _parts(figure: Figure, study: Sequence[Row]) -> list[Part]:
+def _subtables(figure: Figure, rows: Sequence[Row]) -> list[Subtable]:
     table = Table(rows=figure.series, columns=figure.x, split=figure.panels, metric=(figure.shown,))
-    return parts_of(table, figure.of(study), plain=True)
+    return subtables_of(table, figure.of(rows), plain=True)
 
 
-def _notes(parts: list[Part]) -> list[str]:
-    entries = [replace(entry, unpoisoned=None) for part in parts for entry in part.entries]
+def _notes(subtables: list[Subtable]) -> list[str]:
+    entries = [
+        replace(entry, unpoisoned=None) for subtable in subtables for entry in subtable.entries
+    ]
     axes = list(entries[0].key)
-    warnings = [note for part in parts for note in caveats(part.arrangement, part.cells, axes)]
-    if bounded := [entry for entry in entries if entry.at_least]:
+    warnings = [
+        note
+        for subtable in subtables
+        for note in caveats(subtable.arrangement, subtable.cells, axes)
+    ]
+    if bounded := [entry for entry in entries if entry.is_lower_bound]:
         named = (
             " ".join(entry.key[axis] for axis in axes if axis != "metric") for entry in bounded
         )
@@ -42,85 +49,91 @@ def _notes(parts: list[Part]) -> list[str]:
     return explanation(entries) + warnings
 
 
-def _numbers(part: Part, statistic: str) -> np.ndarray:
-    """(series, x), with NaN for what is not known."""
-    found = [[entry and getattr(entry, statistic) for entry in row] for row in part.matrix()]
-    return np.array(found, float) * METRICS[part.entries[0].metric].scale
+def _numbers(subtable: Subtable, statistic: str) -> np.ndarray:
+    """Return a statistic as an array of shape (series, x), with NaN where it is not known."""
+    found = [[entry and getattr(entry, statistic) for entry in row] for row in subtable.matrix()]
+    return np.array(found, float) * METRICS[subtable.entries[0].metric].scale
 
 
-def _ticks(part: Part, names: Names) -> list[str]:
-    return [" ".join(map(names.label, part.columns, key)) for key in part.keys(part.columns)]
+def _ticks(subtable: Subtable, names: Names) -> list[str]:
+    return [
+        " ".join(map(names.label, subtable.columns, key)) for key in subtable.keys(subtable.columns)
+    ]
 
 
-def _each_series(sheet: Sheet, parts: list[Part], draw: Callable[..., Any]) -> None:
-    """Call `draw(panel, part, place, number, stands out)` for each legend handle.
+def _each_series(grid: FigureGrid, subtables: list[Subtable], draw: Callable[..., Any]) -> None:
+    """Draw every series in every panel, and fill in the titles, legend and notes.
 
-    A series has its place in the panel, and its number in the figure.
+    `draw(panel, subtable, place, number, highlighted)` draws one series and returns its legend
+    handle. `place` is the series' index in this panel, and `number` its index in the figure.
     """
-    cells = parts[0].arrangement.groups(parts[0].rows)
+    cells = subtables[0].arrangement.groups(subtables[0].rows)
     series = list(cells)
     handles = {}
-    for panel, part in zip(sheet.panels, parts, strict=True):
-        for place, key in enumerate(part.keys(part.rows)):
-            handles[key] = draw(panel, part, place, series.index(key), sheet.stands_out(cells[key]))
-        sheet.head(panel, part.caption_in(sheet.names), part.cells)
-    sheet.legend = {sheet.names.caption(parts[0].rows, key): handles[key] for key in series}
-    sheet.notes = _notes(parts)
+    for panel, subtable in zip(grid.panels, subtables, strict=True):
+        for place, key in enumerate(subtable.keys(subtable.rows)):
+            handles[key] = draw(
+                panel, subtable, place, series.index(key), grid.is_highlighted(cells[key])
+            )
+        grid.set_title(panel, subtable.caption_in(grid.names), subtable.cells)
+    grid.legend = {grid.names.caption(subtables[0].rows, key): handles[key] for key in series}
+    grid.notes = _notes(subtables)
 
 
-def _upright(figure: Figure, study: Sequence[Row], draw: Callable[..., Any]) -> Sheet:
-    parts = _parts(figure, study)
-    sheet = Sheet(figure, len(parts), same_scale=True)
-    _each_series(sheet, parts, draw)
-    for panel, part in zip(sheet.panels, parts, strict=True):
-        panel.set_xlabel(", ".join(map(sheet.names.axis, figure.x)))
+def _cartesian(figure: Figure, rows: Sequence[Row], draw: Callable[..., Any]) -> FigureGrid:
+    """Draw a figure that has an x axis and a y axis: bars or lines."""
+    subtables = _subtables(figure, rows)
+    grid = FigureGrid(figure, len(subtables), same_scale=True)
+    _each_series(grid, subtables, draw)
+    for panel, subtable in zip(grid.panels, subtables, strict=True):
+        panel.set_xlabel(", ".join(map(grid.names.axis, figure.x)))
         panel.set_ylabel(capitalised(METRICS[figure.shown].title))
-        if np.isfinite(means := _numbers(part, "mean")).any():
-            sheet.scale(panel, np.nanmin(means))
+        if np.isfinite(means := _numbers(subtable, "mean")).any():
+            grid.scale(panel, np.nanmin(means))
         panel.grid(axis="y")
-        if _positions(part, sheet.names) is None or figure.kind == "bars":
-            ticks = _ticks(part, sheet.names)
+        if _positions(subtable, grid.names) is None or figure.kind == "bars":
+            ticks = _ticks(subtable, grid.names)
             slant = {"rotation": 30, "ha": "right"} if len("".join(ticks)) > 24 else {}
             panel.set_xticks(range(len(ticks)), ticks, **slant)
             panel.set_xlim(-0.5, len(ticks) - 0.5)
-    return sheet
+    return grid
 
 
-def _positions(part: Part, names: Names) -> list[float] | None:
-    """The columns as numbers, if they are."""
+def _positions(subtable: Subtable, names: Names) -> list[float] | None:
+    """Return the columns' labels as numbers, or None if some label is not a number."""
     try:
-        return [float(tick) for tick in _ticks(part, names)]
+        return [float(tick) for tick in _ticks(subtable, names)]
     except ValueError:
         return None
 
 
-def bars(figure: Figure, study: Sequence[Row]) -> Sheet:
-    def draw(panel: Any, part: Part, place: int, number: int, standing_out: bool) -> Any:
-        means = _numbers(part, "mean")
+def bars(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
+    def draw(panel: Any, subtable: Subtable, place: int, number: int, highlighted: bool) -> Any:
+        means = _numbers(subtable, "mean")
         width = 0.8 / len(means)
         return panel.bar(
             np.arange(means.shape[1]) - 0.4 + (place + 0.5) * width,
             means[place],
             width,
-            yerr=np.nan_to_num(_numbers(part, "spread")[place]),
+            yerr=np.nan_to_num(_numbers(subtable, "spread")[place]),
             color=palette.colour(number),
             hatch=_HATCHES[number % len(_HATCHES)],
-            edgecolor="black" if standing_out else "white",
-            linewidth=1 if standing_out else 0.4,
-            zorder=1.5 if standing_out else 1,
+            edgecolor="black" if highlighted else "white",
+            linewidth=1 if highlighted else 0.4,
+            zorder=1.5 if highlighted else 1,
             error_kw={"linewidth": 0.8},
         )[0]
 
-    return _upright(figure, study, draw)
+    return _cartesian(figure, rows, draw)
 
 
-def lines(figure: Figure, study: Sequence[Row]) -> Sheet:
-    def draw(panel: Any, part: Part, place: int, number: int, standing_out: bool) -> Any:
-        means, spreads = _numbers(part, "mean")[place], _numbers(part, "spread")[place]
-        x = _positions(part, Names(figure.names)) or range(len(means))
-        style = stroke(number, standing_out)
+def lines(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
+    def draw(panel: Any, subtable: Subtable, place: int, number: int, highlighted: bool) -> Any:
+        means, spreads = _numbers(subtable, "mean")[place], _numbers(subtable, "spread")[place]
+        x = _positions(subtable, Names(figure.names)) or range(len(means))
+        style = stroke(number, highlighted)
         drawn = panel.errorbar(x, means, np.nan_to_num(spreads), elinewidth=0.8, **style)
-        if np.nan_to_num(every := _numbers(part, "spread")).any():
+        if np.nan_to_num(every := _numbers(subtable, "spread")).any():
             step = min(_DODGE_INCHES[0], _DODGE_INCHES[1] / len(every))
             aside = step * (place - (len(every) - 1) / 2)
             shift = ScaledTranslation(aside, 0, panel.figure.dpi_scale_trans)
@@ -129,21 +142,21 @@ def lines(figure: Figure, study: Sequence[Row]) -> Sheet:
             panel.margins(x=0.08)
         return drawn[0]
 
-    return _upright(figure, study, draw)
+    return _cartesian(figure, rows, draw)
 
 
-def radar(figure: Figure, study: Sequence[Row]) -> Sheet:
-    def draw(panel: Any, part: Part, place: int, number: int, standing_out: bool) -> Any:
-        means = _numbers(part, "mean")[place]
+def radar(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
+    def draw(panel: Any, subtable: Subtable, place: int, number: int, highlighted: bool) -> Any:
+        means = _numbers(subtable, "mean")[place]
         angles = np.linspace(0, 2 * np.pi, len(means) + 1)
-        return panel.plot(angles, [*means, means[0]], **stroke(number, standing_out))[0]
+        return panel.plot(angles, [*means, means[0]], **stroke(number, highlighted))[0]
 
-    parts = _parts(figure, study)
-    sheet = Sheet(figure, len(parts), size=(3.9, 2.8), polar=True)
-    _each_series(sheet, parts, draw)
-    for panel, part in zip(sheet.panels, parts, strict=True):
+    subtables = _subtables(figure, rows)
+    grid = FigureGrid(figure, len(subtables), size=(3.9, 2.8), polar=True)
+    _each_series(grid, subtables, draw)
+    for panel, subtable in zip(grid.panels, subtables, strict=True):
         ticks = [
-            textwrap.fill(tick, 11, break_long_words=False) for tick in _ticks(part, sheet.names)
+            textwrap.fill(tick, 11, break_long_words=False) for tick in _ticks(subtable, grid.names)
         ]
         panel.set_xticks(np.linspace(0, 2 * np.pi, len(ticks), endpoint=False), ticks)
         panel.set(theta_zero_location="N", theta_direction=-1, ylim=(0, None))
@@ -153,37 +166,41 @@ def radar(figure: Figure, study: Sequence[Row]) -> Sheet:
         panel.spines["polar"].set_color("#cccccc")
         panel.tick_params(axis="y", labelsize=7)
         panel.tick_params(axis="x", pad=11)
-    return sheet
+    return grid
 
 
-def heatmap(figure: Figure, study: Sequence[Row]) -> Sheet:
-    parts, metric = _parts(figure, study), METRICS[figure.shown]
-    every = [_numbers(part, "mean") for part in parts]
+def heatmap(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
+    subtables, metric = _subtables(figure, rows), METRICS[figure.shown]
+    every = [_numbers(subtable, "mean") for subtable in subtables]
     height, width = np.max([means.shape for means in every], 0)
     top = 100 if metric.unit == "%" else max(np.nan_to_num(means).max() for means in every) or 1
     size = 1.2 + 0.42 * width, 1 + 0.2 * height
-    sheet = Sheet(figure, len(parts), 2 if len(parts) > 1 and size[0] < 3.6 else 1, size)
+    grid = FigureGrid(
+        figure, len(subtables), 2 if len(subtables) > 1 and size[0] < 3.6 else 1, size
+    )
     digits = 1 if figure.decimals is None else figure.decimals
-    for panel, part, means in zip(sheet.panels, parts, every, strict=True):
+    for panel, subtable, means in zip(grid.panels, subtables, every, strict=True):
         panel.imshow(means, cmap=palette.HEAT, vmin=0, vmax=top, aspect="auto")
-        body = lay_out(part, sheet.names).body
+        body = lay_out(subtable, grid.names).body
         for (row, column), mean in np.ndenumerate(means):
-            box = body[row][1][column]
-            text, ink = box.number, "black"
-            if box.entry and box.entry.values:
+            table_cell = body[row][1][column]
+            text, ink = table_cell.number, "black"
+            if table_cell.entry and table_cell.entry.values:
                 text, ink = f"{mean:.{digits}f}", palette.heat(mean / top)[1]
-                if box.entry.at_least:
+                if table_cell.entry.is_lower_bound:
                     text = f"≥{text}"
-                if box.entry.marks:
+                if table_cell.entry.marks:
                     text += "*"
-                    sheet.notes.append("*: a seed diverged or has no current result.")
-                if box.entry.remarks:
-                    text += SIGN
-            elif box.entry and box.entry.mixed:
+                    grid.notes.append("*: a seed diverged or has no current result.")
+                if table_cell.entry.remarks:
+                    text += REMARK_SIGN
+            elif table_cell.entry and table_cell.entry.mixed:
                 text = "mixed"
             panel.text(column, row, text, color=ink, ha="center", va="center", fontsize=7)
-        panel.set_xticks(range(means.shape[1]), _ticks(part, sheet.names), rotation=30, ha="right")
+        panel.set_xticks(
+            range(means.shape[1]), _ticks(subtable, grid.names), rotation=30, ha="right"
+        )
         panel.set_yticks(range(len(body)), [" ".join(labels) for labels, _ in body])
-        sheet.head(panel, part.caption_in(sheet.names), part.cells)
-    sheet.notes[:0] = [note.replace(" ± standard deviation", "") for note in _notes(parts)]
-    return sheet
+        grid.set_title(panel, subtable.caption_in(grid.names), subtable.cells)
+    grid.notes[:0] = [note.replace(" ± standard deviation", "") for note in _notes(subtables)]
+    return grid

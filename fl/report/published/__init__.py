@@ -1,50 +1,58 @@
-"""Figures that a paper printed, and which of our cells may stand beside them."""
+"""Comparing our results with published ones.
+
+In this folder a *figure* is a number that a paper printed, not a plot.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from fl.report.cells import Row
+from fl.report.load.rows import Row
 
 
 @dataclass(frozen=True, eq=False)
 class Printed:
-    """One published figure."""
+    """One number that a paper printed."""
 
     settings: Mapping[str, str]
-    """Those that its file states."""
+    """The settings of the run, as far as the file of figures states them."""
     metric: str
     percent: float
     sd: float | None = None
     note: str = ""
     source: str = ""
-    """Where it is printed. For FedGraM, the table's number."""
+    """Where the paper prints it. For FedGraM, this is the table's number."""
 
 
 @dataclass(frozen=True)
 class Match:
-    """The figure that is nearest to a cell in its settings."""
+    """A cell, and the published figure whose settings are nearest to the cell's."""
 
     row: Row
     figure: Printed
     departures: Sequence[str] = ()
-    """How the cell differs from the run behind the figure. With any, they are not compared."""
+    """How the cell differs from the paper's run. If it differs at all, the two are not compared."""
     protocol: str = ""
-    """The one that the cell's settings amount to, whatever its label says."""
+    """The protocol that the cell's settings follow, whatever its setting `protocol` says."""
     reading: str = ""
-    """Such as `theta=1`, for parameters that the paper leaves open. Empty at our defaults."""
+    """The cell's values for parameters that the paper leaves open, such as `theta=1`.
+
+    It is empty if they all have our defaults.
+    """
 
 
 class Paper(Protocol):
+    """A set of published figures."""
+
     def match(self, row: Row, metric: str) -> Match | None:
-        """None if the paper has no figure for this metric, attack and defense."""
+        """Return the nearest figure, or None if none has this metric, attack and defense."""
 
     def notes(self, matches: Sequence[Match]) -> list[str]:
-        """What a reader must know about these cells beside these figures."""
+        """Return what a reader must know to compare these cells with these figures."""
 
 
 def unmatched(matches: Sequence[Match]) -> list[str]:
-    """Why some or all of the cells that were asked about stand beside no figure."""
+    """Return a note that says why some or all of the cells are not compared with the paper."""
     if not matches:
         return ["The paper has no figure for these entries."]
     reasons = list(dict.fromkeys(reason for match in matches for reason in match.departures))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fl.report.axes import ABSENT, grouped
-from fl.report.entries import Entry, cells_of, mixed
-from fl.report.metrics import METRICS
+from fl.report.load.axes import ABSENT, grouped, setting_of
+from fl.report.load.metrics import METRICS
 from fl.report.published import Match, Paper, unmatched
+from fl.report.tables.entries import TableEntry, cells_of, mixed
 
 AGREEMENT = "rank agreement (τ)"
 DISTANCE = "mean absolute difference"
@@ -20,7 +20,9 @@ READINGS = (
 
 @dataclass(frozen=True)
 class Pair:
-    ours: Entry
+    """One of our entries with the published figure for the same setting."""
+
+    ours: TableEntry
     match: Match
 
     @property
@@ -29,12 +31,15 @@ class Pair:
 
     @property
     def counts(self) -> bool:
-        """Whether it enters the measures of agreement."""
+        """Whether the pair is used in the measures of agreement."""
         return bool(self.ours.values) and not self.match.reading
 
 
-def paired(entries: Sequence[Entry], paper: Paper) -> tuple[list[Pair], list[str]]:
-    """The entries that have the setting of one of the paper's figures, and notes."""
+def paired(entries: Sequence[TableEntry], paper: Paper) -> tuple[list[Pair], list[str]]:
+    """Pair the entries with the paper's figures of the same setting.
+
+    Returns the pairs and notes.
+    """
     found = [Pair(e, match) for e in entries if (match := paper.match(e.cells[0], e.metric))]
     pairs = [pair for pair in found if not pair.match.departures]
     notes = paper.notes([pair.match for pair in pairs]) if pairs else []
@@ -43,8 +48,8 @@ def paired(entries: Sequence[Entry], paper: Paper) -> tuple[list[Pair], list[str
     return pairs, notes + unmatched([pair.match for pair in found])
 
 
-def side_by_side(pairs: Sequence[Pair]) -> list[Entry]:
-    """For each pair: ours, the paper's and the difference."""
+def side_by_side(pairs: Sequence[Pair]) -> list[TableEntry]:
+    """Return three entries for each pair: ours, the paper's and the difference."""
     entries = []
     read_twice = {pair.match.figure for pair in pairs if pair.match.reading}
     for pair in pairs:
@@ -56,17 +61,17 @@ def side_by_side(pairs: Sequence[Pair]) -> list[Entry]:
         gaps = {seed: value - pair.theirs for seed, value in ours.values.items()}
         for entry in (
             ours,
-            Entry(ours.key, ours.metric, {0: pair.theirs}, source="paper", published_sd=sd),
+            TableEntry(ours.key, ours.metric, {0: pair.theirs}, source="paper", published_sd=sd),
             replace(ours, values=gaps, source="difference"),
         ):
             entries.append(replace(entry, key=ours.key | {"source": entry.source}))
     return entries
 
 
-def agreement(pairs: Sequence[Pair], label: str) -> tuple[list[Entry], list[str]]:
-    """Across the defenses, Kendall's τ-b and the mean absolute difference, and notes.
+def agreement(pairs: Sequence[Pair], label: str) -> tuple[list[TableEntry], list[str]]:
+    """Compute Kendall's τ-b and the mean absolute difference across the defenses.
 
-    `label` is the source under which they stand.
+    Returns them as entries whose label on the `source` axis is `label`, and notes.
     """
     from scipy.stats import kendalltau
 
@@ -76,7 +81,7 @@ def agreement(pairs: Sequence[Pair], label: str) -> tuple[list[Entry], list[str]
         if len(group) < 2 or mixed(cells_of(pair.ours for pair in group)):
             continue
         key = dict(place) | {"source": label}
-        both = Entry(key, group[0].ours.metric, {}, remark=f"{len(group)} defenses")
+        both = TableEntry(key, group[0].ours.metric, {}, remark=f"{len(group)} defenses")
         ours, theirs = [pair.ours.mean for pair in group], [pair.theirs for pair in group]
         if len(group) > 2 and len(set(ours)) > 1 and len(set(theirs)) > 1:
             tau = float(kendalltau(ours, theirs).statistic)
@@ -107,6 +112,6 @@ def _distance(pairs: Sequence[Pair]) -> float:
     return fmean(abs(fmean(pair.ours.values.values()) - pair.theirs) for pair in pairs)
 
 
-def _across_defenses(entry: Entry) -> tuple[tuple[str, str], ...]:
-    own = {axis: ABSENT for axis in entry.key if axis.split(".")[0] == "defense"}
+def _across_defenses(entry: TableEntry) -> tuple[tuple[str, str], ...]:
+    own = {axis: ABSENT for axis in entry.key if setting_of(axis) == "defense"}
     return tuple((entry.key | own).items())

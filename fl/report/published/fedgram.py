@@ -5,13 +5,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from fl.report.axes import grouped, named, text
-from fl.report.cells import Row, flatten
+from fl.files import SHIPPED
+from fl.report.load.axes import grouped, named, text
+from fl.report.load.rows import Row, flatten
 from fl.report.published import Match, Printed
 from fl.store.identity import Cell
 
@@ -24,18 +24,18 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 }
 _FREE = ("seed", "eval_every", "precision", "record", "preset", "protocol")
 """The settings in which a cell may differ from the paper's."""
-_EXCERPTS = ("1", "3", "12")
-"""Tables that repeat runs of the main ones, at times with other figures."""
+_REPEATING_TABLES = ("1", "3", "12")
+"""The paper's tables that repeat runs of its main tables, sometimes with different numbers."""
 
 
 @dataclass(frozen=True)
-class FedGraM:
+class FedGraMPaper:
     table: int | None = None
-    """Take figures from this table alone."""
+    """If given, only the figures of the table with this number are used."""
 
     def match(self, row: Row, metric: str) -> Match | None:
         figures = figures_for(row.settings, metric)
-        found = [judged(row, f) for f in figures if self.table in (None, int(f.source))]
+        found = [match_figure(row, f) for f in figures if self.table in (None, int(f.source))]
         return min(found, key=lambda match: len(match.departures), default=None)
 
     def notes(self, matches: Sequence[Match]) -> list[str]:
@@ -47,7 +47,7 @@ class FedGraM:
             notes.append(
                 "A cell's settings decide its protocol here, and some are labelled otherwise."
             )
-        notes += on_evaluation(matches)
+        notes += evaluation_notes(matches)
         for cause, concerned in causes(matches).items():
             notes.append(f"Not expected to agree ({', '.join(concerned)}): {cause}")
         for figure in dict.fromkeys(match.figure for match in matches if match.figure.note):
@@ -56,8 +56,8 @@ class FedGraM:
         return notes
 
 
-def on_evaluation(matches: Sequence[Match]) -> list[str]:
-    """A note, if a best accuracy was picked from fewer rounds than the paper's."""
+def evaluation_notes(matches: Sequence[Match]) -> list[str]:
+    """Return a note if a best accuracy was picked from fewer rounds than in the paper."""
     best = [match for match in matches if match.figure.metric == "best_accuracy"]
     steps = sorted({match.row.settings["eval_every"] for match in best} - {1})
     every = " or ".join(map(str, steps))
@@ -69,7 +69,7 @@ def on_evaluation(matches: Sequence[Match]) -> list[str]:
 
 
 def causes(matches: Sequence[Match]) -> dict[str, list[str]]:
-    """Each known reason for a difference that applies, with the methods that it applies to."""
+    """Return the known causes of differences that apply, each with the methods that it affects."""
     found: dict[str, dict[str, None]] = {}
     for known in _notes()["differences"]:
         for match in matches:
@@ -82,9 +82,9 @@ def causes(matches: Sequence[Match]) -> dict[str, list[str]]:
 
 @cache
 def printed() -> list[Printed]:
-    """Every figure, those of the main tables before their repeats."""
-    with (_folder() / "fedgram.csv").open(encoding="utf-8") as file:
-        rows = sorted(csv.DictReader(file), key=lambda row: row["table"] in _EXCERPTS)
+    """Read all of the paper's figures. Those of the main tables come before their repeats."""
+    with (SHIPPED / "config" / "published" / "fedgram.csv").open(encoding="utf-8") as file:
+        rows = sorted(csv.DictReader(file), key=lambda row: row["table"] in _REPEATING_TABLES)
     return [
         Printed(
             {key: row[key] for key in ("setting", *NAMING, "drop")}
@@ -103,7 +103,7 @@ def plausible(figure: Printed) -> bool:
 
 
 def figures_for(settings: Mapping[str, Any], metric: str | None = None) -> list[Printed]:
-    """The plausible figures that the paper's tables would name like these flat settings."""
+    """Return the plausible figures that agree with these flat settings on all of `NAMING`."""
     figures = _by_name().get(tuple(text(settings[key]) for key in NAMING), [])
     return [figure for figure in figures if metric in (None, figure.metric)]
 
@@ -114,10 +114,10 @@ def _by_name() -> dict[tuple[str, ...], list[Printed]]:
     return grouped(usable, lambda figure: tuple(figure.settings[key] for key in NAMING))
 
 
-def judged(row: Row, figure: Printed) -> Match:
-    """The cell against the run behind the figure, under the protocol that it is nearest to.
+def match_figure(row: Row, figure: Printed) -> Match:
+    """Compare a cell's settings with those of the paper's run, under the nearer protocol.
 
-    A cell that both protocols give counts under `standard`.
+    A cell that fits both protocols counts as `standard`.
     """
     found = []
     for protocol in PROTOCOLS:
@@ -162,11 +162,4 @@ def _holds(conditions: Mapping[str, Any], facts: Mapping[str, str]) -> bool:
 
 @cache
 def _notes() -> dict[str, list[dict[str, Any]]]:
-    return yaml.safe_load((_folder() / "fedgram-notes.yaml").read_bytes())
-
-
-def _folder() -> Path:
-    """A wheel carries the checkout's config in fl/template."""
-    package = Path(__file__).parents[2]
-    in_wheel = package / "template"
-    return (in_wheel if in_wheel.is_dir() else package.parent) / "config" / "published"
+    return yaml.safe_load((SHIPPED / "config" / "published" / "fedgram-notes.yaml").read_bytes())

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fl.errors import InputError, unknown
-from fl.report.axes import ABSENT, comparable, named, text
-from fl.report.cells import ROLES, Row
-from fl.report.metrics import BUILT_IN, METRICS
+from fl.report.load.axes import ABSENT, comparable, named, text
+from fl.report.load.metrics import BUILT_IN, METRICS
+from fl.report.load.rows import ROLES, Row
 from fl.report.published import Match, Printed
 from fl.settings import registry
 from fl.settings.values import spelling

@@ -1,0 +1,1 @@
+"""Writing tables as Markdown, LaTeX and CSV."""

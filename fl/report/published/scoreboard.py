@@ -1,0 +1,124 @@
+"""The scoreboard: which of FedGraM's figures we have run in full, and how close our results are."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fl.errors import InputError
+from fl.report.load.axes import grouped
+from fl.report.load.rows import Row, flatten, read_rows
+from fl.report.published import Match, Printed, fedgram
+from fl.report.tables.entries import TableEntry
+from fl.store.folder import CellFolder, cell_folder, cell_ids
+from fl.store.status import FINISHED
+from fl.studies.recorded import read_recorded, study_names
+from fl.studies.status import entry_status
+
+TOLERANCE = 2
+"""A figure counts as reproduced if our result is within this many points of it."""
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """One published figure and our runs of its setting, under one protocol and reading."""
+
+    ours: TableEntry
+    matches: Sequence[Match]
+    """One match for each seed."""
+    repeat: bool
+    """Whether a main table prints the same run and metric."""
+
+    @property
+    def figure(self) -> Printed:
+        return self.matches[0].figure
+
+    @property
+    def protocol(self) -> str:
+        return self.matches[0].protocol
+
+    @property
+    def reading(self) -> str:
+        return self.matches[0].reading
+
+    @property
+    def difference(self) -> float | None:
+        """Ours minus the paper's, in points. It is None if our seeds have different versions."""
+        return None if self.ours.mean is None else 100 * self.ours.mean - self.figure.percent
+
+    @property
+    def counted(self) -> bool:
+        """Whether the scoreboard counts it. Other readings than our default never count."""
+        return not self.reading and self.difference is not None
+
+    @property
+    def within(self) -> bool:
+        return self.difference is not None and abs(self.difference) <= TOLERANCE + 1e-9
+
+
+def distinct_figures() -> set[Printed]:
+    """Return the plausible figures, without those that repeat a run and metric of a main table."""
+    usable = filter(fedgram.plausible, fedgram.printed())
+    by_run = grouped(usable, lambda figure: (*figure.settings.values(), figure.metric))
+    return {figures[0] for figures in by_run.values()}
+
+
+def scores(results: Path) -> list[Reproduction]:
+    """Compare every current, finished cell under `results` with the figures for its setting."""
+    matches = [match for row in _rows(results) for match in _matches(row) if row.result]
+    runs = grouped(matches, lambda match: (match.figure, match.protocol, match.reading))
+    first, found = distinct_figures(), []
+    for (figure, _, _), run in runs.items():
+        # If a seed has several cells, use the one that was evaluated most often.
+        run.sort(key=lambda m: (m.row.seed, m.row.settings["eval_every"], m.row.id))
+        seeds = [cells[0] for cells in grouped(run, lambda match: match.row.seed).values()]
+        ours = TableEntry.of({}, figure.metric, [match.row for match in seeds])
+        found.append(Reproduction(ours, seeds, figure not in first))
+    place = {figure: index for index, figure in enumerate(fedgram.printed())}
+    return sorted(
+        found, key=lambda s: (place[s.figure], fedgram.PROTOCOLS.index(s.protocol), s.reading)
+    )
+
+
+def _matches(row: Row) -> list[Match]:
+    matches = (fedgram.match_figure(row, figure) for figure in fedgram.figures_for(row.settings))
+    return [match for match in matches if not match.departures]
+
+
+def _rows(results: Path) -> list[Row]:
+    """The stored cells that have the paper's setting, whether or not a study holds them."""
+    cells = {}
+    for id in cell_ids(results):
+        if cell := _as_stored(cell_folder(results, id)):
+            cells[id] = cell
+    if not cells:
+        return []
+    # A study records what its cells should be made from. Skip those that it finds outdated.
+    held = [cell for cell in _recorded_cells(results) if cell["id"] in cells]
+    outdated = {cell["id"] for cell in held if entry_status(results, cell).state not in FINISHED}
+    current = [cell for id, cell in cells.items() if id not in outdated]
+    return read_rows(results, {"cells": current}, with_rounds=False)
+
+
+def _recorded_cells(results: Path) -> Iterator[dict[str, Any]]:
+    """Yield the cells of every study as it last ran.
+
+    A study with a damaged study.json is skipped, so that it does not stop the reports of others.
+    """
+    for name in study_names(results):
+        with suppress(InputError):
+            yield from read_recorded(results, name)["cells"]
+
+
+def _as_stored(folder: CellFolder) -> dict[str, Any] | None:
+    """Return the cell as a manifest would list it, or None if no figure has its setting."""
+    result = folder.readable_result()
+    if not result or "settings" not in result:
+        return None
+    settings, fingerprint = result["settings"], result["fingerprint"]
+    flat = flatten(settings)
+    named_data = f"dataset:{settings['dataset']}" in fingerprint["methods"]
+    if not named_data or not _matches(Row(folder.path.name, (), flat, flat)):
+        return None
+    return {"id": folder.path.name, "grids": [], "settings": settings, "fingerprint": fingerprint}
