@@ -169,12 +169,13 @@ class CellFolder:
             files += self.path.glob(pattern)
         if not (taken := [file.name for file in files if file.exists()]):
             return
+        begun = read_record(self.attempt, Attempt) or any(self.path.glob("holder.????????-*"))
         signs = (
             self.rounds.is_file() and self.rounds.read_bytes().startswith(_ROUNDS_HEADER),
             self.result.is_file() and self.readable_result(),
             *({"fingerprint", "attack_memory"} <= migrate.words_in(c) for c in self.checkpoints),
             # A cell that ended before its first round has none of the outputs.
-            read_record(self.attempt, Attempt) and not any(file.exists() for file in outputs),
+            begun and not any(file.exists() for file in outputs),
         )
         if not any(signs):
             raise InputError(

@@ -90,7 +90,7 @@ def test_stale_work_is_replaced_only_on_request(tiny, tmp_path, monkeypatch):
     assert CellFolder(tmp_path).read_result()["fingerprint"]["methods"]["engine"] == "999"
 
 
-@pytest.mark.parametrize("writes", [3, 7, 10])
+@pytest.mark.parametrize("writes", [4, 8, 11])
 def test_a_full_disk(cell, tmp_path, monkeypatch, writes, assert_ends_as_unbroken):
     """It fills up at a checkpoint, among the last files, and at result.json itself."""
     allowed = iter(range(writes))

@@ -42,7 +42,7 @@ def files(folder):
 
 def test_reports_are_the_same_from_a_bundle_and_tar_unpacks_it(project):
     grid = {"seed": [0, 1], "defense": ["fedgram"]}
-    study = project.study(grid=grid, figures={"curves": {}}, inspect=[{"seed": 0}])
+    study = project.study(grid=grid, figures={"curves": {}}, inspect=[{"filter": {"seed": 0}}])
     run(study)
     report()
     cells, reports = files(RESULTS / "cells"), files(RESULTS / "mine")
