@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fl.data import official, southwest, writers
-from fl.data.arrays import Arrays, held_out
+from fl.data import official, southwest
+from fl.data.arrays import Arrays
+from fl.data.splitting import held_out
 from fl.settings.registry import register_dataset
 
 
@@ -30,7 +31,7 @@ def mnist(data_dir: Path) -> Arrays:
 @register_dataset("mnist_writers")
 def mnist_writers(data_dir: Path) -> Arrays:
     """MNIST with its 539 real writers as the clients, from QMNIST."""
-    return writers.read(data_dir)
+    return official.read(official.WRITERS, data_dir)
 
 
 @register_dataset("fashion_mnist")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from fl.data.refusals import Causes, names, quoted
+from fl.data.errors import Problems, names, quoted
 from fl.data.sheet import MISSING, Sheet, at_lines, number
 from fl.errors import InputError
 
@@ -54,7 +54,7 @@ class Column:
 def read_features(
     sheet: Sheet,
     positions: Iterable[int],
-    causes: Causes,
+    problems: Problems,
     remarks: list[str],
     objections: dict[str, str],
 ) -> pd.DataFrame:
@@ -73,7 +73,7 @@ def read_features(
         ):
             written = _matching(column, words, form)
             if written.sum() > words.sum() / 2:
-                causes.add(
+                problems.add(
                     f"{column.place(written)}: {quoted(column.values[written][0])} {problem}, or "
                     "add the column to ignore_columns."
                 )
@@ -99,7 +99,7 @@ def read_features(
                     f"{column.place(words)}: what is not a number ({names(column.values[words])}) "
                     "counts as missing. Correct it, or add the column to ignore_columns."
                 )
-    marks.check(causes)
+    marks.check(problems)
     return pd.DataFrame(features)
 
 
@@ -151,23 +151,23 @@ class _DecimalMarks:
                 if mark == self._usual or not all(map(_THOUSAND.fullmatch, texts)):
                     self._proven.add(mark)
 
-    def check(self, causes: Causes) -> None:
+    def check(self, problems: Problems) -> None:
         if len(self._first) == 2:
             (line, _, one), (later, column, other) = sorted(self._first.values())
-            causes.add(
+            problems.add(
                 f"Line {later}, column {quoted(column)}: {other!r} and {one!r} on line {line} have "
                 "different decimal marks. Save numbers with one, and without thousands separators."
             )
             return
         for mark in self._first.keys() - self._proven:
             line, column, text = self._first[mark]
-            causes.add(
+            problems.add(
                 f"Line {line}, column {quoted(column)}: {text!r} may have a decimal mark or a "
                 "thousands separator. Save it with commas between fields and points in numbers."
             )
 
 
-def read_names(column: Column, causes: Causes, remarks: list[str]) -> np.ndarray:
+def read_names(column: Column, problems: Problems, remarks: list[str]) -> np.ndarray:
     """Each row's label or client. 3 and 3.0 are one, but 01 and 001 are two."""
     tidy = np.array([_tidy(value) for value in column.values], object)
     missing = np.array([name.lower() in MISSING for name in tidy], bool)
@@ -179,7 +179,7 @@ def read_names(column: Column, causes: Causes, remarks: list[str]) -> np.ndarray
         (long, f"a name has at most {MAX_NAME_LENGTH} characters. Shorten it"),
     ):
         if faulty.any():
-            causes.add(f"{column.place(faulty)}: {problem}.")
+            problems.add(f"{column.place(faulty)}: {problem}.")
     usable = ~(missing | spanning | long)
 
     wholes = {at: whole for at in np.flatnonzero(usable) if (whole := _WHOLE.fullmatch(tidy[at]))}
@@ -197,7 +197,7 @@ def read_names(column: Column, causes: Causes, remarks: list[str]) -> np.ndarray
 
     for first, *others in _spellings(tidy[usable]):
         for other in others:
-            causes.add(
+            problems.add(
                 f"Line {column.lines(tidy == other)[0]}, column {quoted(column.name)}: "
                 f"{quoted(other)} is spelled {quoted(first)} on line "
                 f"{column.lines(tidy == first)[0]}. Spell it one way throughout."
@@ -206,7 +206,7 @@ def read_names(column: Column, causes: Causes, remarks: list[str]) -> np.ndarray
     return tidy.astype(str)[column.codes]
 
 
-def check_totals(column: Column, numbers: pd.DataFrame, causes: Causes) -> None:
+def check_totals(column: Column, numbers: pd.DataFrame, problems: Problems) -> None:
     """Refuse a row that sums up the others, which would become a class of its own."""
     counts, values = np.bincount(column.codes), numbers.to_numpy()
     for code in np.flatnonzero(counts == 1) if np.median(counts) > 1 else ():
@@ -217,7 +217,7 @@ def check_totals(column: Column, numbers: pd.DataFrame, causes: Causes) -> None:
             len(sums) and sums.all() and len(values) > _FEW_VALUES
         ):
             place = column.place(np.arange(len(counts)) == code)
-            causes.add(
+            problems.add(
                 f"{place}: {quoted(label)} looks like a row of totals, not a class. Remove it."
             )
 

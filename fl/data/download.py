@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fl.data import huggingface, official, southwest, writers
+from fl.data import huggingface, official, southwest
 from fl.errors import InputError
 from fl.files import atomic
 from fl.settings import hub, registry
@@ -51,6 +51,4 @@ def prepare(name: str, data_dir: Path) -> None:
 def _at_hand(name: str, data_dir: Path) -> bool:
     if name == "southwest":
         return southwest.present(data_dir)
-    if name == writers.NAME and writers.beside_mnist(data_dir):
-        return True
     return official.present(name, data_dir)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fl.data.refusals import check_size, listed, names, quoted
+from fl.data.errors import check_size, listed, names, quoted
 from fl.data.statistics import moments
 from fl.errors import InputError
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from fl.data.refusals import names, quoted
+from fl.data.errors import names, quoted
 from fl.errors import InputError
 
 IMAGE_SUFFIXES = {

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from fl.data.arrays import as_names, numbered, split_up
+from fl.data.arrays import as_names
+from fl.data.errors import names, quoted
 from fl.data.examples import TEXT, Dataset
 from fl.data.folders import splits_among
 from fl.data.images import Picture, decoded
-from fl.data.refusals import names, quoted
+from fl.data.splitting import numbered, split_up
 from fl.errors import InputError, unknown
 from fl.settings import hub
 from fl.settings.schema import Settings

@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 
 from fl.data.arrays import Arrays
+from fl.data.errors import Problems, check_size
 from fl.data.folders import IMAGE_SUFFIXES, UNREADABLE, split_folders, subfolders, visible_files
-from fl.data.refusals import Causes, check_size
 from fl.errors import InputError
 
 Picture = tuple[Path | IO[bytes], str]
@@ -24,13 +24,13 @@ _SHALLOW_BITS = 12
 
 def read_images(folder: Path, size: int, remarks: list[str]) -> Arrays:
     """From `<class>/...`, or from `train/<class>/...` and `test/<class>/...`."""
-    causes = Causes()
+    problems = Problems()
     roots = split_folders(folder, remarks)
-    listed = {split: _labelled(root, causes) for split, root in roots.items()}
+    listed = {split: _labelled(root, problems) for split, root in roots.items()}
     files = [file for labels in listed.values() for file in labels]
     pictures = [(file, str(file.relative_to(folder))) for file in files]
     counts = [len(labels) for labels in listed.values()]
-    parts = decoded(lambda: pictures, counts, size, remarks, causes)
+    parts = decoded(lambda: pictures, counts, size, remarks, problems)
     arrays: Arrays = {}
     for (split, labels), part in zip(listed.items(), parts, strict=True):
         arrays |= {f"{split}_x": part, f"{split}_y": np.array(list(labels.values()))}
@@ -42,19 +42,19 @@ def decoded(
     counts: list[int],
     size: int,
     remarks: list[str],
-    causes: Causes | None = None,
+    problems: Problems | None = None,
 ) -> list[np.ndarray]:
     """The pixels of each split, whose `counts` begin with that of the training set."""
-    causes, total = causes or Causes(), sum(counts)
+    problems, total = problems or Problems(), sum(counts)
     check_size(total * size * size * 3, f"Reading {total} images", "Lower image_size.")
     x = np.empty((total, size, size, 3), np.uint8)
     peaks: dict[int, int] = {}
     for row, (file, shown) in enumerate(pictures()):
-        with causes.collect():
+        with problems.collect():
             x[row], peak = _pixels(file, size, shown)
             if peak is not None:
                 peaks[row] = peak
-    causes.refuse_if_any()
+    problems.raise_if_any()
 
     peak = max((peak for row, peak in peaks.items() if row < counts[0]), default=0)
     if 0 < peak < 2**_SHALLOW_BITS:
@@ -71,14 +71,16 @@ def decoded(
     return [np.ascontiguousarray(part) for part in np.split(x, np.cumsum(counts)[:-1])]
 
 
-def _labelled(root: Path, causes: Causes) -> dict[Path, str]:
+def _labelled(root: Path, problems: Problems) -> dict[Path, str]:
     """Each image's class. A folder with no subfolders is one class."""
     labels: dict[Path, str] = {}
     for folder in subfolders(root) or [root]:
         files = visible_files(folder)
         if not files:
             kinds = ", ".join(sorted(IMAGE_SUFFIXES))
-            causes.add(f"The folder '{folder.name}' holds no images ({kinds}). Fill or remove it.")
+            problems.add(
+                f"The folder '{folder.name}' holds no images ({kinds}). Fill or remove it."
+            )
         labels |= dict.fromkeys(files, folder.name or ".")
     return labels
 

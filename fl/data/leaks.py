@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from fl.data.refusals import names, quoted
+from fl.data.errors import names, quoted
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id($|[\W_]))|[a-z]I[dD]$")
 _MANY_IDS = 20

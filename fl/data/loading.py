@@ -8,16 +8,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fl.data import huggingface, writers
-from fl.data.arrays import DataAbsent, assemble
+from fl.data import huggingface, official
+from fl.data.arrays import assemble
+from fl.data.checks import check_dataset
 from fl.data.download import prepare
+from fl.data.errors import DataAbsent
 from fl.data.examples import Dataset
 from fl.data.folders import visible_files
 from fl.data.images import read_images
 from fl.data.npz import read_npz
 from fl.data.opened import noting_reads
 from fl.data.sheet import SUFFIXES, is_table
-from fl.data.soundness import doubts
 from fl.errors import InputError
 from fl.settings import hub, plugins, registry
 from fl.settings.plugins import described
@@ -59,7 +60,7 @@ def load(name: str, settings: Settings) -> Dataset:
     else:
         dataset = _read_registered(source, settings, remarks)
     if not _built_in(name):
-        remarks += doubts(dataset)
+        remarks += check_dataset(dataset)
     _summaries[_key(name, source, settings)] = _Summary(
         digest=dataset.digest,
         tabular=dataset.kind == "features",
@@ -103,7 +104,7 @@ def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     chosen = given.get("dataset", "digits")
     built_in = None if isinstance(chosen, Path) else _built_in(str(chosen))
     if built_in and all(given.get(key) in (None, "", (), []) for key in _COLUMNS):
-        clients = writers.COUNT if built_in.name == writers.NAME else None
+        clients = official.WRITER_COUNT if built_in.name == official.WRITERS else None
         return _own_clients(built_in.name, clients, given)
     settings = resolve(data_settings(given))
     name = settings.dataset

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from fl.data.arrays import Arrays
-from fl.data.refusals import check_size
+from fl.data.errors import check_size
 from fl.errors import InputError
 
 

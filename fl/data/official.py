@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fl.data.arrays import Arrays, DataAbsent
+from fl.data.arrays import Arrays
+from fl.data.errors import DataAbsent
+from fl.data.npz import read_npz
 from fl.errors import InputError
 
 
@@ -25,16 +27,32 @@ SOURCES = {
     "svhn": _Source("SVHN", "test_32x32.mat"),
 }
 _CLASS, _WRITER = 0, 2
-"""Columns of QMNIST's labels."""
+"""The columns of QMNIST's labels that hold the digit and its writer."""
+
+WRITERS = "mnist_writers"
+"""MNIST with the writer of each training image, from QMNIST (Yadav and Bottou 2019)."""
+WRITER_COUNT = 539
+"""The count is known in advance, so that a cell has its id before the data is downloaded."""
+_WRITER_FILES = ("mnist.npz", "mnist-writers.npz")
+"""These two files can replace the download. The second holds only `train_client`."""
 
 
 def present(name: str, data_dir: Path) -> bool:
+    """Whether `read` can find the data set in `data_dir`."""
+    if name == WRITERS and all((data_dir / file).exists() for file in _WRITER_FILES):
+        return True
+    return _downloaded(name, data_dir)
+
+
+def _downloaded(name: str, data_dir: Path) -> bool:
     return (data_dir / SOURCES[name].last_file).exists()
 
 
 def read(name: str, data_dir: Path) -> Arrays:
     if not present(name, data_dir):
         raise DataAbsent.named(name, data_dir)
+    if not _downloaded(name, data_dir):
+        return _read_writer_files(data_dir)
     try:
         return _arrays(name, data_dir, download=False)
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
@@ -42,6 +60,16 @@ def read(name: str, data_dir: Path) -> Arrays:
             f"The {name} files in {data_dir} are incomplete or damaged. Delete them to download "
             f"them again, or supply {data_dir / name}.npz."
         ) from error
+
+
+def _read_writer_files(data_dir: Path) -> Arrays:
+    arrays: Arrays = {}
+    for file in _WRITER_FILES:
+        try:
+            arrays |= read_npz(data_dir / file)
+        except InputError as error:
+            raise InputError(f"{data_dir / file}: {error}") from None
+    return arrays
 
 
 def download(name: str, data_dir: Path) -> Arrays:

@@ -11,8 +11,8 @@ from typing import IO
 
 import numpy as np
 
+from fl.data.errors import Problems, listed, quoted
 from fl.data.examples import TEXT
-from fl.data.refusals import Causes, listed, quoted
 from fl.errors import InputError, unknown
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat", ".tab")
@@ -63,19 +63,19 @@ def at_lines(lines: list[int] | np.ndarray) -> str:
     return f"Line {lines[0]}" if len(lines) == 1 else f"Lines {listed(map(str, lines))}"
 
 
-def read_sheet(path: Path, label: str, causes: Causes, prose: bool = False) -> Sheet:
-    """The rows under the line that names the column `label`. Broken ones go to `causes`.
+def read_sheet(path: Path, label: str, problems: Problems, prose: bool = False) -> Sheet:
+    """The rows under the line that names the column `label`. Broken ones go to `problems`.
 
     `prose` says that fields hold sentences, in which quotes and line breaks are usual.
     """
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            return _read(file, label, causes, prose)
+            return _read(file, label, problems, prose)
     except UnicodeDecodeError:
         raise InputError("It is not UTF-8 text. Save it as CSV in UTF-8.") from None
 
 
-def _read(file: IO[str], label: str, causes: Causes, prose: bool) -> Sheet:
+def _read(file: IO[str], label: str, problems: Problems, prose: bool) -> Sheet:
     top = list(islice(file, _HEADER_WITHIN))
     delimiter, header_line = _find_header(top, label)
     plain = prose and delimiter == "\t" and _quotes_are_text(file)
@@ -83,14 +83,14 @@ def _read(file: IO[str], label: str, causes: Causes, prose: bool) -> Sheet:
     header = [name.strip() for name in next(rows)[1]]
     while not header[-1]:
         header.pop()
-    whole = _whole_rows(rows, len(header), delimiter, causes, prose)
+    whole = _whole_rows(rows, len(header), delimiter, problems, prose)
     blocks, lines = [], []
     while block := list(islice(whole, _ROWS_AT_ONCE)):
         lines += [line for line, _ in block]
         blocks.append(np.array([row for _, row in block], TEXT))
     if not blocks:
-        causes.add("There are no rows under the header. Add some.")
-        causes.refuse_if_any()
+        problems.add("There are no rows under the header. Add some.")
+        problems.raise_if_any()
     fields = np.strings.strip(np.concatenate(blocks))
 
     above = [
@@ -110,7 +110,9 @@ def _read(file: IO[str], label: str, causes: Causes, prose: bool) -> Sheet:
             "columns, and give the label's name as label_column."
         )
     if repeats.any():
-        causes.add(f"{at_lines(np.array(lines)[repeats])}: the header comes again. Keep the first.")
+        problems.add(
+            f"{at_lines(np.array(lines)[repeats])}: the header comes again. Keep the first."
+        )
     remarks = []
     if above:
         remarks.append(
@@ -187,20 +189,24 @@ def _rows(
 
 
 def _whole_rows(
-    rows: Iterator[tuple[int, list[str]]], width: int, delimiter: str, causes: Causes, prose: bool
+    rows: Iterator[tuple[int, list[str]]],
+    width: int,
+    delimiter: str,
+    problems: Problems,
+    prose: bool,
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that have one field for each column."""
     ragged: dict[int, list[int]] = {}
     for line, row in rows:
         if not prose and _swallowed_rows(row, width, delimiter):
-            causes.add(f"Line {line}: an unclosed quote takes in the rows below it. Close it.")
+            problems.add(f"Line {line}: an unclosed quote takes in the rows below it. Close it.")
         elif len(row) < width or any(map(str.strip, row[width:])):
             ragged.setdefault(len(row), []).append(line)
         else:
             yield line, row[:width]
     for count, lines in ragged.items():
         subject = f"{at_lines(lines)} {'have' if lines[1:] else 'has'}"
-        causes.add(
+        problems.add(
             f"{subject} {count} fields, the header {width}. Give each column one field, and put "
             f"quotes around text that has a {delimiter!r} in it."
         )

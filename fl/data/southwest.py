@@ -7,7 +7,8 @@ from urllib.request import urlopen
 
 import numpy as np
 
-from fl.data.arrays import Arrays, DataAbsent
+from fl.data.arrays import Arrays
+from fl.data.errors import DataAbsent
 from fl.errors import InputError
 
 URL = (

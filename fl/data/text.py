@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fl.data.arrays import numbered, split_up
 from fl.data.columns import Column, check_classes, read_names
+from fl.data.errors import Problems, names, quoted
 from fl.data.examples import Dataset
 from fl.data.folders import splits_among
-from fl.data.refusals import Causes, names, quoted
 from fl.data.sheet import NoLabelColumn, at_lines, is_table, read_sheet
+from fl.data.splitting import numbered, split_up
 from fl.data.table import check_file_size, label_and_client, position_of
 from fl.errors import InputError
 from fl.settings.schema import Settings
@@ -58,17 +58,17 @@ def _splits(folder: Path, settings: Settings, remarks: list[str]) -> list[_Rows]
 def _rows(path: Path, settings: Settings, remarks: list[str]) -> _Rows:
     assert settings.text_column is not None
     check_file_size(path)
-    causes = Causes()
-    sheet = read_sheet(path, settings.label_column, causes, prose=True)
+    problems = Problems()
+    sheet = read_sheet(path, settings.label_column, problems, prose=True)
     remarks += sheet.remarks
-    label, client = label_and_client(sheet.header, settings, causes)
-    text = position_of(sheet.header, settings.text_column, "text_column", causes)
+    label, client = label_and_client(sheet.header, settings, problems)
+    text = position_of(sheet.header, settings.text_column, "text_column", problems)
     if text is not None and text in (label, client):
-        causes.add("text_column names the column of the label or of the client. Change it.")
+        problems.add("text_column names the column of the label or of the client. Change it.")
     for at in {label, client, text} - {None}:
         if at is not None and sheet.header.count(sheet.header[at]) > 1:
-            causes.add(f"The header has the column {quoted(sheet.header[at])} twice. Rename one.")
-    causes.refuse_if_any()
+            problems.add(f"The header has the column {quoted(sheet.header[at])} twice. Rename one.")
+    problems.raise_if_any()
     assert label is not None and text is not None
 
     if (empty := sheet.fields[:, text] == "").all():
@@ -76,9 +76,9 @@ def _rows(path: Path, settings: Settings, remarks: list[str]) -> _Rows:
     if empty.any():
         remarks.append(f"{at_lines(sheet.lines[empty])}: left out, since the text is empty.")
         sheet = sheet.without(empty)
-    labels = read_names(Column(sheet, label), causes, remarks)
-    clients = None if client is None else read_names(Column(sheet, client), causes, remarks)
-    with causes.collect():
+    labels = read_names(Column(sheet, label), problems, remarks)
+    clients = None if client is None else read_names(Column(sheet, client), problems, remarks)
+    with problems.collect():
         check_classes(Column(sheet, label))
-    causes.refuse_if_any()
+    problems.raise_if_any()
     return _Rows(sheet.fields[:, text].copy(), labels, clients)

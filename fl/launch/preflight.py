@@ -7,7 +7,7 @@ from typing import Any
 
 from fl import data
 from fl.attacks.base import Attack
-from fl.data.arrays import DataAbsent
+from fl.data.errors import DataAbsent
 from fl.data.examples import Dataset
 from fl.engine.data.client_data import ClientData
 from fl.errors import InputError

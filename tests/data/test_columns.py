@@ -6,8 +6,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from fl import data
-from fl.data import refusals
-from fl.data.arrays import held_out
+from fl.data import errors
+from fl.data.splitting import held_out
 from fl.errors import InputError
 from fl.store.identity import Cell
 
@@ -164,7 +164,7 @@ def test_rows_that_repeat_by_chance_get_none(read):
 
 
 def test_a_table_too_wide_for_memory_is_refused(read, monkeypatch):
-    monkeypatch.setattr(refusals, "MAX_BYTES", ROWS * 8 * 10)
+    monkeypatch.setattr(errors, "MAX_BYTES", ROWS * 8 * 10)
     with pytest.raises(InputError, match="11 features needs .*ignore_columns"):
         read({"town": drawn(list("abcdefghij"))})
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
 
 from fl.errors import InputError
 
@@ -11,7 +13,18 @@ MAX_BYTES = 4 * 2**30
 _MOST_SHOWN = 25
 
 
-class Causes:
+class DataAbsent(InputError):
+    """The data is not on this machine."""
+
+    @classmethod
+    def named(cls, name: str, data_dir: Path) -> Self:
+        return cls(
+            f"The data set {name} is missing: there is no {data_dir / name}.npz. Check data_dir, "
+            "or let the workflow or `fl run` download it on a machine that is online."
+        )
+
+
+class Problems:
     """The reasons found so far why some data cannot be used. Each one names its cure."""
 
     def __init__(self) -> None:
@@ -28,7 +41,7 @@ class Causes:
         except InputError as error:
             self.add(str(error))
 
-    def refuse_if_any(self) -> None:
+    def raise_if_any(self) -> None:
         if len(self._found) == 1:
             raise InputError(self._found[0])
         if self._found:
