@@ -1,4 +1,4 @@
-"""Data sets, and how they are dealt out to clients. Importing this loads only NumPy."""
+"""Data sets and their partition among clients. Importing this loads no pandas or torch."""
 
 from fl.data.download import prepare
 from fl.data.loading import digest, implied_settings, load, sizes

@@ -1,4 +1,4 @@
-"""From arrays by key, which every reader returns, to a checked data set."""
+"""Check the arrays of an .npz, an image folder or a loader, and make a data set of them."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _SMALLEST_IMAGE = 8
 
 
 def assemble(name: str, arrays: Arrays, test_share: float, remarks: list[str]) -> Dataset:
-    """Check the arrays, number the classes and clients, and hold out a test set if need be."""
+    """Check the arrays, number the classes and clients, and hold out a test set if needed."""
     splits = ("train", "test") if {"test_x", "test_y"} & arrays.keys() else ("train",)
     arrays = _checked_arrays(arrays, splits)
     x = _on_one_scale([arrays[f"{split}_x"] for split in splits], remarks)
@@ -41,7 +41,7 @@ def _checked_arrays(given: Arrays, splits: tuple[str, ...]) -> Arrays:
             if part == "x":
                 arrays[key] = _checked_inputs(given[key], key)
             else:
-                # Without sound inputs there is no count to compare with.
+                # If the inputs were refused, there is no count to compare with.
                 inputs: Any = arrays.get(f"{split}_x", given[key])
                 arrays[key] = as_names(given[key], key, len(np.atleast_1d(inputs)))
     shapes = [arrays[key].shape[1:] for key in ("train_x", "test_x") if key in arrays]
@@ -55,7 +55,7 @@ def _checked_arrays(given: Arrays, splits: tuple[str, ...]) -> Arrays:
 
 
 def as_names(values: Any, key: str, count: int) -> np.ndarray:
-    """Labels or clients as text, in which 3 and 3.0 are one."""
+    """Return labels or clients as text. The numbers 3 and 3.0 get the same name."""
     given = np.asarray(values)
     if given.shape not in ((count,), (count, 1)):
         raise InputError(
@@ -79,7 +79,7 @@ def as_names(values: Any, key: str, count: int) -> np.ndarray:
 
 
 def _checked_inputs(values: Any, key: str) -> np.ndarray:
-    """Images with their channel axis, in any type, or features as float32."""
+    """Return images with a channel axis, in the type that they have, or features as float32."""
     x = np.asarray(values)
     if x.ndim not in (2, 3, 4) or x.size == 0:
         raise InputError(
@@ -110,7 +110,7 @@ def _checked_inputs(values: Any, key: str) -> np.ndarray:
 
 
 def _on_one_scale(splits: list[np.ndarray], remarks: list[str]) -> list[np.ndarray]:
-    """The checked splits as a data set holds them: images are uint8, on one scale."""
+    """Convert the images of all splits to uint8 with one scale. Features do not change."""
     train = splits[0]
     square = train.ndim == 3 and train.shape[1] == train.shape[2] >= _SMALLEST_IMAGE
     if square and train.min() >= 0 and train.max() <= 255:

@@ -1,4 +1,4 @@
-"""Data whose test accuracy may not mean what it seems to."""
+"""Data checks that warn when a test accuracy may be misleading."""
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _DARK = 64
 
 
 def check_dataset(dataset: Dataset) -> list[str]:
+    """Return remarks on unbalanced classes, leaked test examples and almost black images."""
     return [*_classes(dataset), *_copies(dataset), *_darkness(dataset)]
 
 

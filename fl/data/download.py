@@ -32,7 +32,7 @@ def prepare(name: str, data_dir: Path) -> None:
     print(f"Downloading {name} to {target}", file=sys.stderr)
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
-        # A scratch folder, so that neither a broken nor a concurrent download leaves half a set.
+        # With a scratch folder, a broken or concurrent download cannot leave half a set.
         with TemporaryDirectory(dir=data_dir, prefix=".download-") as scratch:
             if name == "southwest":
                 arrays = southwest.download()

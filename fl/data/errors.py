@@ -1,4 +1,4 @@
-"""Refusing data once, with every cause, and wording lists for such messages."""
+"""Errors about data, and helpers that word their messages."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ class DataAbsent(InputError):
 
 
 class Problems:
-    """The reasons found so far why some data cannot be used. Each one names its cure."""
+    """Collects the problems of a file, so that one error reports them all with their cures."""
 
     def __init__(self) -> None:
         self._found: list[str] = []
@@ -35,7 +35,7 @@ class Problems:
 
     @contextmanager
     def collect(self) -> Iterator[None]:
-        """Keep an InputError of the block as a cause, and go on after the block."""
+        """Record an InputError that the block raises, and continue after the block."""
         try:
             yield
         except InputError as error:
@@ -60,12 +60,12 @@ def check_size(size: int, source: object, remedy: str = "Use a subset.") -> None
 
 
 def quoted(text: str) -> str:
-    """A user's text, short and on one line."""
+    """Quote a user's text for a message, on one line and at most 60 characters long."""
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
 def listed(items: Iterable[str], most: int = 5) -> str:
-    """`a, b and c`, or the first few and a count of the others."""
+    """Join items as `a, b and c`. Of a long list, give the first few and count the others."""
     shown = list(items)
     if len(shown) > most:
         shown[most:] = [f"{len(shown) - most:,} more"]

@@ -1,4 +1,4 @@
-"""Data on the host, as NumPy arrays."""
+"""The types that hold a data set in main memory, as NumPy arrays."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -28,13 +28,13 @@ class Dataset:
     labels: tuple[str, ...]
     """The name of each class."""
     digest: str
-    """A hash of the content, whatever file held it."""
+    """A hash of the examples. It does not depend on the file's name or format."""
     owners: np.ndarray | None = None
     """The client of each training example, from 0, where the data names them."""
     remarks: tuple[str, ...] = ()
     """What a user should know about this data before trusting a number from it."""
     objections: dict[str, str] = field(default_factory=dict)
-    """By column of a table, why no cell runs until the user ignores or accepts it."""
+    """The columns that the user must ignore or accept before a cell runs, with the reasons."""
 
     @property
     def classes(self) -> int:
@@ -42,16 +42,16 @@ class Dataset:
 
     @property
     def kind(self) -> Kind:
-        """Images are held as uint8 and features as float32, whatever their file had."""
+        """The kind follows from the type: images are always uint8, and features float32."""
         if self.train.x.dtype == TEXT:
             return "text"
         return "images" if self.train.x.dtype == np.uint8 else "features"
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """One input as a model takes it: (C, H, W) for images, and features as they are.
+        """The shape of one input for a model: (C, H, W) for images, and unchanged for features.
 
-        Text has the shape (), until a model's tokenizer gives it one.
+        Text has the shape (), because only a model's tokenizer gives it a length.
         """
         shape = self.train.x.shape[1:]
         return (shape[2], shape[0], shape[1]) if self.kind == "images" else shape

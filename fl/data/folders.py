@@ -1,4 +1,4 @@
-"""The layout of a folder of images: its splits, its classes and their files."""
+"""Find the splits in a folder by their names, and the classes and files of an image folder."""
 
 import os
 import re
@@ -46,7 +46,10 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def split_folders(folder: Path, remarks: list[str]) -> dict[str, Path]:
-    """The folder that holds the classes of `train` and, if there is one, that of `test`."""
+    """Return the folders that hold the class folders, under the keys `train` and `test`.
+
+    The key `test` is absent if there is no labelled test folder.
+    """
     children = subfolders(folder)
     train = _train_folder(children)
     if train is None:
@@ -81,7 +84,10 @@ def split_folders(folder: Path, remarks: list[str]) -> dict[str, Path]:
 
 
 def splits_among(found: list[str]) -> tuple[str, list[str]]:
-    """Of some names of files or splits, the training set's, and the test sets' from the best."""
+    """Pick the training set among names of files or splits, and list the possible test sets.
+
+    The test sets come in order of preference: `test` before `validation`, for example.
+    """
     trains = [name for name in found if _word(Path(name), _TRAIN)] if found[1:] else found
     trains = [name for name in trains if Path(name).stem.lower() == "train"] or trains
     if len(trains) != 1:
@@ -103,7 +109,7 @@ def _inner_names(folder: Path) -> set[str]:
 
 
 def _train_folder(children: list[Path]) -> Path | None:
-    """The training split. A class may be called `train` or `freight_train` too."""
+    """Find the training split, but not a class that is called `train` or `freight_train`."""
     named = [child for child in children if _word(child, _TRAIN) and subfolders(child)]
     for child in named:
         if child.name.lower() == "train":
@@ -119,12 +125,12 @@ def _train_folder(children: list[Path]) -> Path | None:
 
 
 def _is_extra(test: Path, train: Path) -> bool:
-    """Beside a plain `train`, a name like `test_runs` ranks last, and need not be a split."""
+    """Whether `test` has a name like `test_runs` beside a plain `train`, so may be no split."""
     return train.name.lower() == "train" and test.name.lower() not in _PLAIN_TEST
 
 
 def _unwrapped(split: Path, classes: set[str]) -> Path:
-    """Unpacking an archive often gives `seg_train/seg_train/<class>`."""
+    """Go down through extra folders, as in `seg_train/seg_train/<class>` from an archive."""
     inner = subfolders(split)
     if len(inner) == 1 and inner[0].name not in classes and subfolders(inner[0]):
         return _unwrapped(inner[0], classes)
@@ -132,7 +138,7 @@ def _unwrapped(split: Path, classes: set[str]) -> Path:
 
 
 def _check_classes(children: list[Path], remarks: list[str]) -> None:
-    """Notice splits that are about to be read as classes."""
+    """Refuse or remark on folders that look like splits but would be read as classes."""
     trains = [child for child in children if _word(child, _TRAIN)]
     tests = [child for child in children if _word(child, _TEST)]
     if trains and tests and len({*trains, *tests}) == len(children):

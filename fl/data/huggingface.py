@@ -22,7 +22,7 @@ from fl.settings.schema import Settings
 
 
 def download(name: str, target: Path) -> None:
-    """`hf:OWNER/NAME`, or `hf:OWNER/NAME/CONFIGURATION` for one of a repository's several sets."""
+    """Download `hf:OWNER/NAME` or `hf:OWNER/NAME/CONFIGURATION` from the hub to `target`."""
     with hub.downloading(name, target) as folder:
         import datasets
 
@@ -53,7 +53,7 @@ def _opened(folder: Path, scratch: str) -> dict[str, Any]:
 
 
 def _chosen(splits: dict[str, Any], s: Settings, remarks: list[str]) -> list[Any]:
-    """The training split, and the first test split that has labels."""
+    """Return the training split and, if there is one, the first test split that has labels."""
     train, tests = splits_among(list(splits))
     columns = splits[train].column_names
     for setting in ("label_column", "client_column", "text_column", "ignore_columns"):
@@ -75,7 +75,7 @@ def _column(split: Any, name: str) -> list[Any]:
 
 
 def _labelled(split: Any, s: Settings) -> np.ndarray:
-    """The library writes −1 for a ClassLabel that is not known."""
+    """Return a mask of the rows that have a label. A ClassLabel of −1 means no label."""
     absent = (None, -1) if hasattr(split.features[s.label_column], "names") else (None,)
     return np.array([label not in absent for label in _column(split, s.label_column)], bool)
 
@@ -107,7 +107,7 @@ def _as_dataset(name: str, splits: list[Any], s: Settings, remarks: list[str]) -
 
 
 def _usable(split: Any, s: Settings, remarks: list[str]) -> Any:
-    """Rows with no label or no text are left out, since nobody can mend a set on the hub."""
+    """Leave out rows that have no label or no text, since a user cannot mend a set on the hub."""
     faults = {"label": ~_labelled(split, s)}
     if s.text_column is not None:
         faults["text"] = _texts(split, s.text_column) == ""

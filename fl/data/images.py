@@ -23,7 +23,7 @@ _SHALLOW_BITS = 12
 
 
 def read_images(folder: Path, size: int, remarks: list[str]) -> Arrays:
-    """From `<class>/...`, or from `train/<class>/...` and `test/<class>/...`."""
+    """Read `<class>/...`, or `train/<class>/...` and `test/<class>/...`, into arrays."""
     problems = Problems()
     roots = split_folders(folder, remarks)
     listed = {split: _labelled(root, problems) for split, root in roots.items()}
@@ -44,7 +44,10 @@ def decoded(
     remarks: list[str],
     problems: Problems | None = None,
 ) -> list[np.ndarray]:
-    """The pixels of each split, whose `counts` begin with that of the training set."""
+    """Decode and resize the pictures, and return one uint8 array for each split.
+
+    `counts` gives the number of pictures in each split, with the training set first.
+    """
     problems, total = problems or Problems(), sum(counts)
     check_size(total * size * size * 3, f"Reading {total} images", "Lower image_size.")
     x = np.empty((total, size, size, 3), np.uint8)
@@ -72,7 +75,7 @@ def decoded(
 
 
 def _labelled(root: Path, problems: Problems) -> dict[Path, str]:
-    """Each image's class. A folder with no subfolders is one class."""
+    """Map each image file to its class. A folder with no subfolders is one class."""
     labels: dict[Path, str] = {}
     for folder in subfolders(root) or [root]:
         files = visible_files(folder)
@@ -88,9 +91,9 @@ def _labelled(root: Path, problems: Problems) -> dict[Path, str]:
 def _pixels(
     file: Path | IO[bytes], size: int, shown: str, bits: int = 16
 ) -> tuple[np.ndarray, int | None]:
-    """Upright RGB, with white behind what is transparent, and a 16-bit image's largest value.
+    """Return an image as upright RGB on white and, for a 16-bit image, its largest value.
 
-    `bits` says how many of those 16 are in use.
+    `bits` says how many of the 16 bits are in use.
     """
     from PIL import Image, ImageOps
 

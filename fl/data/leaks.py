@@ -15,7 +15,10 @@ _ENOUGH_EACH = 10
 
 
 def leaks(frame: pd.DataFrame, y: np.ndarray, objections: dict[str, str]) -> list[str]:
-    """Remarks. An id that goes with the label is an objection."""
+    """Return remarks on columns that look like an id, or that alone give the label.
+
+    An id from which the label can be guessed is also added to `objections`.
+    """
     remarks, numbers = [], frame.select_dtypes(float)
     ids = [name for name, values in numbers.items() if _is_id(name, values)]
     for name in (name for name in ids if _goes_with(numbers[name], y)):
@@ -50,7 +53,7 @@ def _goes_with(values: pd.Series, y: np.ndarray) -> bool:
 
 
 def _is_id(name: str, values: pd.Series) -> bool:
-    """Many whole numbers that are called an id or count the rows, or numbers that only rise."""
+    """Whether a column is named like an id, or its values count or order the rows."""
     values = values.dropna()
     if values.nunique() < _MANY_IDS:
         return False

@@ -32,7 +32,7 @@ _GRACE_SECONDS = 5
 
 
 class _Summary(NamedTuple):
-    """What planning needs of a data set, which is far too large to keep."""
+    """What planning needs to know of a data set. The data set itself is too large to keep."""
 
     digest: str
     tabular: bool
@@ -47,7 +47,7 @@ _summaries: dict[tuple[object, ...], _Summary] = {}
 
 
 def load(name: str, settings: Settings) -> Dataset:
-    """A registered data set, or the user's own file or folder. Never downloads."""
+    """Read a registered data set, or the user's own file or folder. This never downloads."""
     source = _source(name, settings)
     stamp = _stamp(name, source, settings)
     remarks: list[str] = []
@@ -75,14 +75,17 @@ def load(name: str, settings: Settings) -> Dataset:
 
 @lru_cache(maxsize=1)
 def _downloaded(path: Path, stamp: tuple[object, ...], test_share: float) -> Dataset:
-    """A worker's next cell mostly has the same data, and unpacking it can outlast a short cell."""
+    """Read a built-in set and keep it in memory, since a worker's next cell usually needs it."""
     remarks: list[str] = []
     dataset = _read_path(path.stem, path, resolve({"test_share": test_share}), remarks)
     return replace(dataset, remarks=tuple(remarks))
 
 
 def digest(name: str, settings: Settings) -> str | None:
-    """A hash of the content, or None if the data is absent. A file is read once while unchanged."""
+    """Return a hash of the examples, or None if the data is absent.
+
+    A file is read again only after it has changed.
+    """
     try:
         return _summary(name, settings).digest
     except DataAbsent:
@@ -253,7 +256,7 @@ def _key(name: str, source: Path | registry.Entry, settings: Settings) -> tuple[
 def _stamp(
     name: str, source: Path | registry.Entry, settings: Settings
 ) -> list[tuple[object, ...]]:
-    """Something that changes when the source's files do."""
+    """Return the sizes and times of the source's files, which show when one of them changes."""
     if isinstance(source, Path) and (hub.is_prefixed(name) or settings.text_column is not None):
         files = sorted(file for file in (source, *source.rglob("[!.]*")) if file.is_file())
     elif isinstance(source, Path):

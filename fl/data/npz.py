@@ -1,4 +1,4 @@
-"""Reading an .npz: no pickles, and no array that is too large for memory."""
+"""Read an .npz file. Pickled objects and arrays that are too large for memory are refused."""
 
 import math
 import zipfile

@@ -1,4 +1,4 @@
-"""The public image sets in their makers' formats, through torchvision."""
+"""Read and download the public image sets in their makers' formats, through torchvision."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class _Source(NamedTuple):
     reader: str
     """The class in torchvision.datasets."""
     last_file: str
-    """What its download writes last. Without it we need not load torchvision to look."""
+    """The file that a download writes last. Looking for it is quicker than loading torchvision."""
 
 
 SOURCES = {
@@ -73,7 +73,7 @@ def _read_writer_files(data_dir: Path) -> Arrays:
 
 
 def download(name: str, data_dir: Path) -> Arrays:
-    """torchvision checks each file against the MD5 sum that it lists."""
+    """Download a set. torchvision checks each file against its known MD5 sum."""
     return _arrays(name, data_dir, download=True)
 
 

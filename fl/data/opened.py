@@ -1,4 +1,7 @@
-"""Which files a plugin's loader reads. Status notices their change without running it again."""
+"""Record which files a plugin's data loader opens.
+
+`fl status` can then notice that one of them has changed without running the loader.
+"""
 
 import os
 import sys
@@ -9,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 READ_BY: dict[str, set[Path]] = {}
-"""By data set, in this process. A file that a library opens outside Python is not seen."""
+"""The files that each data set has opened in this process. Those opened by C code are missed."""
 _watching: list[set[Path]] = []
 
 

@@ -1,4 +1,4 @@
-"""Dealing the training set out: the server's pool, a validation set, then the clients."""
+"""Partition the training set into the server's pool, a validation set and the clients' data."""
 
 import heapq
 from dataclasses import dataclass
@@ -17,14 +17,15 @@ _POOL_DIVISOR = 5
 
 @dataclass(frozen=True)
 class Partition:
-    """int64 indices into the training set. An attack's withheld ones are in no part.
+    """The parts of the training set, as int64 indices into it.
 
-    The parts are disjoint, but for attackers under `attacker_data: pooled`.
+    The parts do not overlap, except that attackers share examples with the other clients under
+    `attacker_data: pooled`. Examples that a backdoor withholds are in no part.
     """
 
     clients: list[np.ndarray]
     pool: np.ndarray
-    """The server's. Every prefix is class-balanced, until a rare class runs out."""
+    """The server's examples. The first n are class-balanced for any n, until a class runs out."""
     validation: np.ndarray
 
 
@@ -35,7 +36,7 @@ def withheld(settings: Settings) -> list[int]:
 
 
 def client_order(settings: Settings) -> np.ndarray:
-    """All clients, the attackers first."""
+    """Return all clients in a seeded random order. The attackers are the first of them."""
     return stream(settings.seed, "attackers").permutation(settings.clients)
 
 
@@ -61,7 +62,8 @@ def make_partition(dataset: Dataset, settings: Settings) -> Partition:
     holders = settings.clients - len(pooled)
     clients = _deal(rest, holders, dataset, settings)
 
-    # Taken out last, so that the cell stays paired with those of other attacks.
+    # Withheld examples are removed last, so that the other examples go to the same clients as
+    # under any other attack.
     if hidden := withheld(settings):
         clients = [held[~np.isin(held, hidden)] for held in clients]
         pool = _pool(spare[np.isin(spare, pool) & ~np.isin(spare, hidden)], y, len(pool))
@@ -75,7 +77,10 @@ def make_partition(dataset: Dataset, settings: Settings) -> Partition:
 
 
 def make_auxiliary(dataset: Dataset, partition: Partition, settings: Settings) -> np.ndarray:
-    """One pool example of each covered class, by class. Lower coverage gives a subset."""
+    """Return one pool example of each covered class, in the order of the classes.
+
+    The set for a lower `coverage` is a subset of that for a higher one.
+    """
     classes, first = np.unique(dataset.train.y[partition.pool], return_index=True)
     count = round_share(settings.coverage, len(classes))
     if count < 2 and settings.coverage < 1:
@@ -88,7 +93,7 @@ def make_auxiliary(dataset: Dataset, partition: Partition, settings: Settings) -
 
 
 def _pool(spare: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
-    """One example of each class in turn, and no more than a fifth of any class."""
+    """Take one example of each class in turn, and no more than a fifth of any class."""
     counts = np.bincount(y)
     members = [
         spare[y[spare] == label][: max(1, count // _POOL_DIVISOR)]
@@ -127,7 +132,7 @@ def _deal(rest: np.ndarray, clients: int, dataset: Dataset, settings: Settings) 
         return _shards(_by_label(rest, dataset), clients, settings.shards_per_client, rng)
     if settings.partition == "sorted":
         mixed, apart = np.split(rest, [round_share(settings.similarity, len(rest))])
-        # The longer parts of one kind go with the shorter ones of the other.
+        # The longer IID parts go with the shorter sorted blocks, which keeps the sizes even.
         blocks = np.array_split(_by_label(apart, dataset), clients)
         parts = zip(np.array_split(mixed, clients)[::-1], blocks, strict=True)
         return [np.concatenate(pair) for pair in parts]
@@ -160,12 +165,13 @@ def _shards(
 
 
 def _dirichlet(y: np.ndarray, clients: int, beta: float, rng: np.random.Generator) -> np.ndarray:
-    """Each example's client. A class is shared among those still below the mean size."""
+    """Return each example's client. Each class is shared among the clients below the mean size."""
     owners = np.empty(len(y), np.int64)
     sizes = np.zeros(clients, np.int64)
     for label in np.unique(y):
         members = np.flatnonzero(y == label)
-        # The same law as zeroing the full clients' shares, which for a small beta can leave 0/0.
+        # Drawing only for these clients has the same distribution as setting the shares of the
+        # others to zero, but cannot give 0/0 when beta is small.
         hungry = np.flatnonzero(sizes * clients < len(y))
         shares = rng.dirichlet(np.full(len(hungry), beta))
         cuts = np.floor(shares.cumsum()[:-1] * len(members)).astype(np.int64)
@@ -189,7 +195,7 @@ def _minimum(total: int, clients: int, settings: Settings) -> int:
 
 
 def _topped_up(clients: list[np.ndarray], minimum: int) -> list[np.ndarray]:
-    """Move examples, one at a time, from whoever is largest to clients below the minimum."""
+    """Move examples one at a time from the largest client to the clients below the minimum."""
     held = [indices.tolist() for indices in clients]
     donors = [(-len(own), client) for client, own in enumerate(held)]
     heapq.heapify(donors)

@@ -1,4 +1,4 @@
-"""A picture of who holds what."""
+"""Plot how a partition spreads the examples and classes over the clients."""
 
 from pathlib import Path
 

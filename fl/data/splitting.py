@@ -28,7 +28,12 @@ def split_up(
     owners: np.ndarray | None,
     test_share: float,
 ) -> Dataset:
-    """The data set of these inputs and names of classes: to train on and, if given, to test on."""
+    """Make a data set from the inputs `x` and the class name of each example.
+
+    Each list holds the training split and then, if there is one, the test split. Without a test
+    split, `test_share` of each class is held out. `owners` gives the client of each training
+    example.
+    """
     labels, y = numbered_classes(np.concatenate(classes))
     train = Examples(x[0], y[: len(x[0])])
     if x[1:]:
@@ -54,9 +59,9 @@ def dataset_of(
 
 
 def held_out(y: np.ndarray, share: float, owners: np.ndarray | None = None) -> np.ndarray:
-    """A mask of test examples: that share of each class, the same whatever a cell's seed.
+    """Return a mask that picks `share` of each class for testing, whatever the cell's seed is.
 
-    Every class and every client keeps an example to train on.
+    Every class and every client keeps at least one training example.
     """
     order = stream(0, "test split").permutation(len(y))
     test = np.zeros(len(y), bool)
@@ -70,7 +75,7 @@ def held_out(y: np.ndarray, share: float, owners: np.ndarray | None = None) -> n
 
 
 def hold_out(y: np.ndarray, share: float, owners: np.ndarray | None) -> np.ndarray:
-    """As `held_out`, but the test set may not be empty."""
+    """Return the mask of `held_out`, or raise an error if it picks nothing."""
     test = held_out(y, share, owners)
     if not test.any():
         raise InputError(
@@ -83,9 +88,10 @@ def hold_out(y: np.ndarray, share: float, owners: np.ndarray | None) -> np.ndarr
 def with_copies_together(
     x: np.ndarray, y: np.ndarray, owners: np.ndarray | None, test: np.ndarray
 ) -> np.ndarray:
-    """A mask of test examples under which equal inputs lie on one side, if `test` would leak.
+    """Change the mask `test` so that equal inputs are all in the same split.
 
-    It stays as it is if too few inputs differ, or a class or a client would be left with nothing.
+    The mask does not change if it leaks nothing, if there are few different inputs, or if a class
+    or a client would lose all its training examples.
     """
     if not count_leaked(x[~test], x[test]):
         return test
@@ -101,7 +107,10 @@ def _keys(x: np.ndarray) -> Iterator[object]:
 
 
 def count_leaked(train: np.ndarray, test: np.ndarray) -> int:
-    """The test inputs that are also training inputs; 0 if they are few, or equal by chance."""
+    """Count the test inputs that are also training inputs.
+
+    The count is 0 if they are few, or if so many would be equal by chance.
+    """
     shared = set(_keys(test)).intersection(_keys(train))
     copies = sum(key in shared for key in _keys(test))
     share = copies / len(test)
@@ -111,12 +120,12 @@ def count_leaked(train: np.ndarray, test: np.ndarray) -> int:
 
 
 def _repeats_by_chance(x: np.ndarray, twins: float) -> bool:
-    """Whether the inputs take so few values that an example has that many twins by chance."""
+    """Whether the features take so few values that an example has `twins` copies by chance."""
     expected = float(len(x))
     for feature in x.reshape(len(x), -1).T:
         shares = np.unique(feature, return_counts=True)[1] / len(x)
         agreement = np.square(shares).sum()
-        # A column of yes and no has become two features, which say the same.
+        # A yes-or-no column has become two one-hot features, so each counts for half.
         expected *= np.sqrt(agreement) if len(shares) == 2 else agreement
         if expected < twins:
             return False
@@ -124,7 +133,10 @@ def _repeats_by_chance(x: np.ndarray, twins: float) -> bool:
 
 
 def numbered(text: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    """The distinct names in order, by value if all are integers, and each example's position."""
+    """Return the sorted distinct names, and each example's index among them.
+
+    Names are sorted by value if they are all integers.
+    """
     distinct, index = np.unique(text, return_inverse=True)
     order = list(range(len(distinct)))
     if all(re.fullmatch(r"-?[0-9]+", name) for name in distinct):

@@ -1,10 +1,10 @@
-"""The constants behind the `normalize` setting."""
+"""The means and deviations that the `normalize` setting uses."""
 
 import numpy as np
 
 from fl.data.examples import Dataset
 
-# XMAM's. Its CIFAR-10 deviations are not the data's own, which are about 0.25.
+# These come from XMAM's code. The true deviations of CIFAR-10 differ: they are about 0.25.
 _PUBLISHED = {
     "cifar10": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
     "mnist": ((0.1307,), (0.3081,)),
