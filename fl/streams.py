@@ -26,14 +26,22 @@ def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Gen
     return torch.Generator(device).manual_seed(torch_seed(rng))
 
 
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed torch's global generator of that device, from which dropout draws."""
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
 def seed_globally(seed: int, device: torch.device | None = None) -> None:
     """Seed those that a plugin may draw from: Python's, NumPy's and, if it is loaded, torch's."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if "torch" in sys.modules:
-        torch.default_generator.manual_seed(seed)
-    if device is not None and device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
+        seed_torch(seed, torch.device("cpu"))
+    if device is not None:
+        seed_torch(seed, device)
 
 
 @contextmanager

@@ -11,10 +11,10 @@ import torch
 
 from fl.engine import cuda_compatibility
 from fl.errors import InputError
+from fl.models.architectures import Norm
 from fl.models.kernels import cpu_norm
 from fl.models.network import Network
 from fl.models.precision import has_bf16, true_float32
-from fl.models.resnet import Norm
 from fl.models.training.stacked import randomness
 from fl.settings.schema import Settings
 from fl.streams import global_generators

@@ -21,7 +21,7 @@ from fl.engine.round import Draws
 from fl.engine.server import FederatedServer
 from fl.engine.state import State
 from fl.models.fast_paths import FastPaths
-from fl.models.whole import WholeNetwork
+from fl.models.network import WholeNetwork
 from fl.settings.schema import Settings
 from fl.streams import seed_globally, stream, torch_seed
 

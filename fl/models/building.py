@@ -11,7 +11,7 @@ from fl.models.catalog import check_shape
 from fl.models.network import Network, sample_inputs
 from fl.models.pretrained.classifier import Classifier
 from fl.models.pretrained.loading import load
-from fl.models.probe import MACHINE_FAULTS, Layout, logits_in, probe, try_channels_last
+from fl.models.probe import HARDWARE_ERRORS, Layout, logits_in, probe, try_channels_last
 from fl.settings import hub, registry
 from fl.settings.plugins import described
 from fl.settings.schema import Settings
@@ -62,7 +62,7 @@ def _network(
     try:
         module = build(torch_seed(stream(seed, "model"))).to(device)
         layout = _probed(module, shape, classes, batch_size, who)
-    except (InputError, *MACHINE_FAULTS):
+    except (InputError, *HARDWARE_ERRORS):
         raise
     except Exception as error:
         raise InputError(f"{who} cannot train: {described(error, entry.plugin or '')}") from error

@@ -37,7 +37,7 @@ def check_shape(model: str, shape: Shape) -> None:
 @register_model("resnet8")
 def resnet8(shape: Shape, classes: int) -> torch.nn.Module:
     """FedGraM's cross-device network: three basic blocks, 78,042 parameters."""
-    from fl.models.resnet import ResNet
+    from fl.models.architectures import ResNet
 
     return ResNet(shape, classes, widths=(16, 32, 64), depth=1)
 
@@ -45,7 +45,7 @@ def resnet8(shape: Shape, classes: int) -> torch.nn.Module:
 @register_model("resnet18")
 def resnet18(shape: Shape, classes: int) -> torch.nn.Module:
     """FedGraM's cross-silo network, with a 3x3 stem: 11,173,962 parameters."""
-    from fl.models.resnet import ResNet
+    from fl.models.architectures import ResNet
 
     return ResNet(shape, classes, widths=(64, 128, 256, 512), depth=2)
 
@@ -53,38 +53,38 @@ def resnet18(shape: Shape, classes: int) -> torch.nn.Module:
 @register_model("vgg9")
 def vgg9(shape: Shape, classes: int) -> torch.nn.Module:
     """XMAM's CIFAR-10 network, without BatchNorm: 9,225,610 parameters."""
-    from fl.models import plain
+    from fl.models import architectures
 
-    return plain.vgg9(shape, classes)
+    return architectures.vgg9(shape, classes)
 
 
 @register_model("lenet")
 def lenet(shape: Shape, classes: int) -> torch.nn.Module:
     """XMAM's MNIST network (not LeNet-5): 1,199,882 parameters."""
-    from fl.models import plain
+    from fl.models import architectures
 
-    return plain.lenet(shape, classes)
+    return architectures.lenet(shape, classes)
 
 
 @register_model("mlp")
 def mlp(shape: Shape, classes: int) -> torch.nn.Module:
     """Two hidden layers of 128 and 64 units, for tables."""
-    from fl.models import plain
+    from fl.models import architectures
 
-    return plain.mlp(shape, classes)
+    return architectures.mlp(shape, classes)
 
 
 @register_model("small_mlp")
 def small_mlp(shape: Shape, classes: int) -> torch.nn.Module:
     """The benchmark's network: two hidden layers of 32 units, 26,506 parameters on MNIST."""
-    from fl.models import plain
+    from fl.models import architectures
 
-    return plain.mlp(shape, classes, 32, 32)
+    return architectures.mlp(shape, classes, 32, 32)
 
 
 @register_model("logistic")
 def logistic(shape: Shape, classes: int) -> torch.nn.Module:
     """Multinomial logistic regression: one linear layer on the flattened input."""
-    from fl.models import plain
+    from fl.models import architectures
 
-    return plain.logistic(shape, classes)
+    return architectures.logistic(shape, classes)

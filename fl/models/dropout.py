@@ -68,7 +68,7 @@ def _mixed(x: Tensor) -> Tensor:
     return x.mul_(0x846CA68B - 2**32)
 
 
-def draws(device: torch.device, forward: Callable[[], object]) -> bool:
+def uses_generator(device: torch.device, forward: Callable[[], object]) -> bool:
     """Whether `forward` takes numbers from PyTorch's generators, which are left as they were."""
     gpus = [device] if device.type == "cuda" else []
 

@@ -13,15 +13,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fl.models.fast_paths import FastPath
+from fl.models.kernels import CHANNEL_MULTIPLE
 from fl.models.kernels.trial import compare
-
-_LANES = 16
-"""The kernels for training take output channels in multiples of this."""
 
 
 def convolve(path: FastPath, **conv: Any) -> Tensor:
     """In training, with the arguments of `_convolve`."""
-    if path.on and _is_square(conv) and conv["weight"].shape[1] % _LANES == 0:
+    if path.on and _is_square(conv) and conv["weight"].shape[1] % CHANNEL_MULTIPLE == 0:
         return _checked(path, "conv.grouped", _convolve, conv)
     return _convolve(**conv)
 

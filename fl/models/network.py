@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from fl.errors import InputError, unknown
 from fl.models.fast_paths import FastPath
 from fl.models.precision import true_float32
-from fl.models.pretrained import shared
+from fl.models.pretrained import shared_pass
 from fl.models.pretrained.classifier import Classifier
 from fl.models.pretrained.text import TextEncoder
 from fl.models.probe import Layout, declared, in_mode, logits_in, probe, slot_of
-from fl.models.stack import Stack, obstacle
+from fl.models.stack import Stack, why_not_stackable
 from fl.streams import stream, torch_seed
 
 _STACK_VALUES = {"cpu": 2**23, "cuda": 2**28}
@@ -68,8 +68,10 @@ class Network:
         if self.input_shape is None or self.embedding_layer != self.layout.head:
             return "its input shape is unknown, or its embedding is not the head's input"
         if self.pretrained:
-            return shared.obstacle(self.pretrained, self.layout)
-        return obstacle(self.module, self.layout, sample_inputs(self.module, self.input_shape))
+            return shared_pass.why_not_stackable(self.pretrained, self.layout)
+        return why_not_stackable(
+            self.module, self.layout, sample_inputs(self.module, self.input_shape)
+        )
 
     @cached_property
     def stackable(self) -> bool:
@@ -222,6 +224,38 @@ class Network:
     def _models(self, vectors: Tensor, stats: Tensor) -> tuple[Tensor, Tensor]:
         """The (k, d) parameters and (k, s) statistics that these stand for."""
         return vectors, stats
+
+
+class WholeNetwork(Network):
+    """A vector holds the parameters, then the statistics, then the counters."""
+
+    def __init__(self, plain: Network) -> None:
+        layout = plain.layout
+        super().__init__(
+            plain.module, None, plain.input_shape, plain._rebuild, layout, plain.classes
+        )
+        self.screening = plain.screening
+        counters = dict.fromkeys(layout.counters, torch.Size())
+        self.shapes = layout.parameters | layout.statistics | counters
+        self.layers = slices(self.shapes)
+        self._parameters = slice(plain.size)
+        self.stat_columns = slice(plain.size, plain.size + len(plain.stats()))
+        self.size = self.stat_columns.stop + len(counters)
+
+    def weights(self) -> Tensor:
+        return torch.cat([super().weights(), self.stats(), self.counters()])
+
+    def fresh(self, seed: int) -> Tensor:
+        return WholeNetwork(self._other(seed)).weights().to(self.parameters[0].device)
+
+    def load(self, weights: Tensor, stats: Tensor) -> None:
+        parameters, statistics = self._models(weights[None], stats[None])
+        super().load(parameters[0], statistics[0])
+
+    def _models(self, vectors: Tensor, stats: Tensor) -> tuple[Tensor, Tensor]:
+        """The vectors' own statistics count, unless the caller gives others, as XMAM does."""
+        own = vectors[:, self.stat_columns]
+        return vectors[:, self._parameters].contiguous(), stats if stats.shape[1] else own
 
 
 def flatten(tensors: Iterable[Tensor]) -> Tensor:

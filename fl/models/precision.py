@@ -50,11 +50,11 @@ def has_bf16(device: torch.device) -> bool:
 def bf16_products(device: torch.device, bf16: bool) -> AbstractContextManager[object]:
     """On a CPU without bf16, PyTorch's own bf16 layers take up to ten times as long as these."""
     return (
-        _WideProducts() if bf16 and device.type == "cpu" and not has_bf16(device) else nullcontext()
+        _EmulatedBf16() if bf16 and device.type == "cpu" and not has_bf16(device) else nullcontext()
     )
 
 
-class _WideProducts(TorchFunctionMode):
+class _EmulatedBf16(TorchFunctionMode):
     """As bf16 hardware computes a layer: factors in bf16, sums in float32, the result in bf16."""
 
     def __torch_function__(

@@ -15,9 +15,9 @@ from fl.streams import global_generators
 
 _PRODUCTS = ("Mm", "Addmm", "Bmm", "Baddbmm", "Convolution", "Cdist", "Trilinear")
 _RESHAPES = ("View", "UnsafeView", "ReshapeAlias", "Squeeze", "Clone", "ToCopy")
-_SQUASHERS = ("Softmax", "Sigmoid", "Tanh", "Relu")
+_ACTIVATIONS = ("Softmax", "Sigmoid", "Tanh", "Relu")
 """How the names of autograd's nodes begin."""
-MACHINE_FAULTS = (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
+HARDWARE_ERRORS = (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
 """A trial that ends in one of these says nothing about the model."""
 
 
@@ -68,7 +68,7 @@ def is_running_statistic(buffer: str) -> bool:
 
 def probe(module: nn.Module, x: Tensor, classes: int | None, *, train: bool = True) -> Layout:
     """Run the model on the batch x, and leave it as it was. `train` adds a training step."""
-    with _trial(module, x, training=False):
+    with _without_side_effects(module, x, training=False):
         head, activations, remarks = _trace(module, x, classes)
     layout = declared(module)
     if train:
@@ -83,11 +83,11 @@ def try_channels_last(module: nn.Module, x: Tensor, classes: int) -> bool:
         parameter.data = parameter.data.to(memory_format=torch.channels_last)
     x = x.movedim(1, -1).contiguous().movedim(-1, 1)
     try:
-        with _trial(module, x, training=False), torch.no_grad():
+        with _without_side_effects(module, x, training=False), torch.no_grad():
             module(x)
-        with _trial(module, x, training=True):
+        with _without_side_effects(module, x, training=True):
             _step(module, x, classes)
-    except MACHINE_FAULTS:
+    except HARDWARE_ERRORS:
         raise
     except RuntimeError:
         for parameter in filters:
@@ -129,7 +129,7 @@ def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _trial(module: nn.Module, x: Tensor, training: bool) -> Iterator[None]:
+def _without_side_effects(module: nn.Module, x: Tensor, training: bool) -> Iterator[None]:
     """Whatever runs within changes no buffer and no random stream."""
     slots = [slot_of(module, name) for name, _ in module.named_buffers(remove_duplicate=False)]
     kept = [(layer, key, getattr(layer, key), getattr(layer, key).clone()) for layer, key in slots]
@@ -166,7 +166,7 @@ def _step(module: nn.Module, x: Tensor, classes: int | None) -> Tensor:
 
 def _train(module: nn.Module, x: Tensor, classes: int | None) -> Layout:
     before = {name: (b, b._version, b.clone()) for name, b in module.named_buffers()}
-    with _trial(module, x, training=True):
+    with _without_side_effects(module, x, training=True):
         logits = _step(module, x, classes)
         after = dict(module.named_buffers())
         for name, buffer in after.items():
@@ -182,7 +182,7 @@ def _train(module: nn.Module, x: Tensor, classes: int | None) -> Layout:
         )
         layout = declared(module, written)
         rises = {name: int(after[name] - before[name][2]) for name in layout.counters}
-    with _trial(module, x, training=True):
+    with _without_side_effects(module, x, training=True):
         again = logits_in(module(x), len(x), classes)
     repeats = torch.allclose(logits, again, rtol=1e-3, atol=1e-5, equal_nan=True)
     return replace(layout, counters=rises, repeats=repeats)
@@ -211,7 +211,7 @@ def _trace(
     final = _after_last_products(logits.grad_fn)
     heads = [name for name, node in calls if node in final]
     heads = [name for name in heads if not any(other.startswith(f"{name}.") for other in heads)]
-    return heads[-1] if heads else None, max(1, sum(sizes) // len(x)), _on_output(logits)
+    return heads[-1] if heads else None, max(1, sum(sizes) // len(x)), _remarks_on_output(logits)
 
 
 def _has_matrix(layer: nn.Module) -> bool:
@@ -237,11 +237,11 @@ def _after_last_products(end: Node | None) -> set[Node]:
     return found
 
 
-def _on_output(logits: Tensor) -> tuple[str, ...]:
+def _remarks_on_output(logits: Tensor) -> tuple[str, ...]:
     node = logits.grad_fn
     while node is not None and node.name().startswith(_RESHAPES):
         node = node.next_functions[0][0]
-    last = next((word for word in _SQUASHERS if node and node.name().startswith(word)), None)
+    last = next((word for word in _ACTIVATIONS if node and node.name().startswith(word)), None)
     if (logits >= 0).all() and ((logits.sum(-1) - 1).abs() < 1e-4).all():
         last = "Softmax"
     if last is None:

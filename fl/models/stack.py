@@ -17,14 +17,13 @@ from torch import Tensor, nn
 
 from fl.errors import InputError
 from fl.models import grouped
+from fl.models.architectures import Block, Norm, Plain, ResNet
 from fl.models.fast_paths import FastPath
-from fl.models.plain import Plain
-from fl.models.probe import MACHINE_FAULTS, Layout, in_mode, is_running_statistic
-from fl.models.resnet import Block, Norm, ResNet
+from fl.models.probe import HARDWARE_ERRORS, Layout, in_mode, is_running_statistic
 
 
 @dataclass
-class _Bound:
+class _CallState:
     """The tensors of the current call, by name, each with a first axis of k."""
 
     kernels: FastPath
@@ -33,17 +32,17 @@ class _Bound:
 
 
 class _Layer(nn.Module):
-    def __init__(self, name: str, bound: _Bound) -> None:
+    def __init__(self, name: str, call: _CallState) -> None:
         super().__init__()
-        self.name, self.bound = name, bound
+        self.name, self.call = name, call
 
     def tensor(self, kind: str) -> Tensor:
-        return self.bound.tensors[f"{self.name}.{kind}"]
+        return self.call.tensors[f"{self.name}.{kind}"]
 
 
 class _Conv(_Layer):
-    def __init__(self, name: str, bound: _Bound, layer: nn.Conv2d) -> None:
-        super().__init__(name, bound)
+    def __init__(self, name: str, call: _CallState, layer: nn.Conv2d) -> None:
+        super().__init__(name, call)
         self.stride, self.padding = (
             sides[0] if sides[0] == sides[1] else sides for sides in (layer.stride, layer.padding)
         )
@@ -56,13 +55,13 @@ class _Conv(_Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
-            return grouped.convolve(self.bound.kernels, **self.arguments(x))
-        return x if self.folded else grouped.infer(self.bound.kernels, **self.arguments(x))
+            return grouped.convolve(self.call.kernels, **self.arguments(x))
+        return x if self.folded else grouped.infer(self.call.kernels, **self.arguments(x))
 
 
 class _Norm(_Layer):
-    def __init__(self, name: str, bound: _Bound, layer: nn.BatchNorm2d) -> None:
-        super().__init__(name, bound)
+    def __init__(self, name: str, call: _CallState, layer: nn.BatchNorm2d) -> None:
+        super().__init__(name, call)
         self.momentum, self.eps = layer.momentum or 0.0, layer.eps
         self.relu = isinstance(layer, Norm) and layer.relu
         self.convolution: Callable[[Tensor], dict[str, Any]] | None = None
@@ -71,7 +70,7 @@ class _Norm(_Layer):
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         weight, bias = self.tensor("weight"), self.tensor("bias")
         running = {"mean": self.tensor("running_mean"), "variance": self.tensor("running_var")}
-        path, options = self.bound.kernels, {"eps": self.eps, "relu": self.relu}
+        path, options = self.call.kernels, {"eps": self.eps, "relu": self.relu}
         if self.convolution and not self.training:
             norm = {"shortcut": shortcut, "scale": weight, "shift": bias, **running}
             return grouped.infer(path, **self.convolution(x), **norm, **options)
@@ -90,14 +89,14 @@ def _pair_for_folding(module: nn.Module) -> None:
 
 
 class _Linear(_Layer):
-    def __init__(self, name: str, bound: _Bound, layer: nn.Linear) -> None:
-        super().__init__(name, bound)
+    def __init__(self, name: str, call: _CallState, layer: nn.Linear) -> None:
+        super().__init__(name, call)
         self.biased = layer.bias is not None
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.tensor("weight").to(x.dtype)
-        self.bound.embedding = x.unflatten(1, (len(weight), -1)).transpose(0, 1)
-        out = self.bound.embedding @ weight.mT
+        self.call.embedding = x.unflatten(1, (len(weight), -1)).transpose(0, 1)
+        out = self.call.embedding @ weight.mT
         if self.biased:
             out = out + self.tensor("bias").to(x.dtype)[:, None]
         return out.transpose(0, 1).flatten(1)
@@ -113,7 +112,7 @@ class _Average(nn.Module):
 class Stack:
     def __init__(self, module: nn.Module, layout: Layout, kernels: FastPath | None = None) -> None:
         """`kernels` is the path through the GPU kernels in `kernels/`."""
-        self._bound = _Bound(kernels or FastPath())
+        self._call = _CallState(kernels or FastPath())
         self._parameters = layout.parameters
         self._stats = {name: shape.numel() for name, shape in layout.statistics.items()}
         self._module = copy.deepcopy(module)
@@ -127,11 +126,11 @@ class Stack:
     def _stacked(self, name: str, layer: nn.Module) -> nn.Module | None:
         match layer:
             case nn.Conv2d(groups=1, dilation=(1, 1), padding_mode="zeros"):
-                return _Conv(name, self._bound, layer)
+                return _Conv(name, self._call, layer)
             case nn.BatchNorm2d(affine=True, track_running_stats=True, momentum=float()):
-                return _Norm(name, self._bound, layer)
+                return _Norm(name, self._call, layer)
             case nn.Linear():
-                return _Linear(name, self._bound, layer)
+                return _Linear(name, self._call, layer)
             case nn.AdaptiveAvgPool2d(output_size=1):
                 return _Average()
         if list(layer.parameters(recurse=False)):
@@ -160,16 +159,16 @@ class Stack:
             wide = x.transpose(0, 1).flatten(1)
         if self._module.training != training:
             self._module.train(training)
-        self._bound.tensors = tensors
+        self._call.tensors = tensors
         logits = self._module(wide).unflatten(1, (k, -1)).transpose(0, 1)
-        embeddings = self._bound.embedding
+        embeddings = self._call.embedding
         assert embeddings is not None
-        self._bound.tensors, self._bound.embedding = {}, None
+        self._call.tensors, self._call.embedding = {}, None
         return logits, embeddings
 
 
 @torch.no_grad()
-def obstacle(module: nn.Module, layout: Layout, x: Tensor) -> str | None:
+def why_not_stackable(module: nn.Module, layout: Layout, x: Tensor) -> str | None:
     """Why the model cannot be stacked, if it cannot. A user's promise is tried on the batch x."""
     if not getattr(module, "stackable", False):
         return "it does not set stackable = True"
@@ -189,7 +188,7 @@ def obstacle(module: nn.Module, layout: Layout, x: Tensor) -> str | None:
         with in_mode(module, training=False):
             alone = torch.stack([module(batch) for batch in batches])
         same = torch.allclose(stacked, alone, rtol=1e-3, atol=1e-4)
-    except MACHINE_FAULTS:
+    except HARDWARE_ERRORS:
         raise
     except Exception as error:  # Whatever the model's own code raises on a wider input.
         return str(error).splitlines()[0].rstrip(".")

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import fl
+from fl.models.architectures import Norm
 from fl.models.kernels import cpu_norm
 from fl.models.kernels.trial import compiler
-from fl.models.resnet import Norm
 
 pytestmark = pytest.mark.skipif(not compiler(), reason="there is no C compiler")
 

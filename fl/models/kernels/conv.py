@@ -12,8 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_LANES = 16
-"""The matrix units take channels in multiples of this."""
+from fl.models.kernels import CHANNEL_MULTIPLE
+
 _PROGRAMS = 1024
 """About how many programs keep a large GPU busy."""
 
@@ -22,7 +22,7 @@ def grouped(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding
     """Convolve (B, k * in, H, W) with each client's square filters; `out` is a multiple of 16."""
     k, _, inputs = weight.shape[:3]
     x = x.movedim(1, -1)
-    if missing := -inputs % _LANES:
+    if missing := -inputs % CHANNEL_MULTIPLE:
         x = F.pad(x.unflatten(3, (k, inputs)), (0, missing)).flatten(3)
         weight = F.pad(weight, (0, 0, 0, 0, 0, missing))
     return _Grouped.apply(x.contiguous(), weight, bias, stride, padding).movedim(-1, 1)

@@ -101,10 +101,3 @@ def take_step(
         projected = objective.project(updates, step, steps, *objective.given)
         if projected is not updates or updates._version != version:
             models.move_to(projected.detach())
-
-
-def seed_dropout(device: torch.device, seed: int) -> None:
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)

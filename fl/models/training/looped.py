@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from fl.errors import InputError
+from fl.models.architectures import Norm
 from fl.models.network import Network, flatten
 from fl.models.precision import bf16_products
 from fl.models.probe import slot_of
-from fl.models.resnet import Norm
-from fl.models.training.local import LocalTraining, seed_dropout, take_step
+from fl.models.training.local import LocalTraining, take_step
 from fl.settings.values import in_float32
+from fl.streams import seed_torch
 
 
 class Looped:
@@ -37,7 +38,7 @@ class Looped:
         for client, steps in enumerate(task.steps):
             if not steps:
                 continue
-            seed_dropout(device, task.seeds[client])
+            seed_torch(task.seeds[client], device)
             network.load(task.weights, stats[client])
             model = _OneModel(network, task, self._bf16)
             # The kernel has no second derivative, which a loss of one's own may take.

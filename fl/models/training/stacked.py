@@ -12,16 +12,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from fl.models.dropout import ClientDropout, as_keys, draws
+from fl.models.dropout import ClientDropout, as_keys, uses_generator
 from fl.models.fast_paths import FastPath, FastPaths, require_close
 from fl.models.network import Network, sample_inputs
 from fl.models.precision import bf16_products
-from fl.models.pretrained.shared import SharedPass
+from fl.models.pretrained.shared_pass import SharedPass
 from fl.models.probe import in_mode
 from fl.models.stack import Stack
 from fl.models.training.graphs import Recorder, without_syncs
-from fl.models.training.local import Batch, LocalTraining, seed_dropout, take_step
+from fl.models.training.local import Batch, LocalTraining, take_step
 from fl.settings.values import in_float32
+from fl.streams import seed_torch
 
 _TRIAL_STEPS = 2
 _REPLAY_TOLERANCE = 1e-2
@@ -62,10 +63,10 @@ def randomness(network: Network) -> tuple[bool, bool]:
     x = sample_inputs(network.module, network.input_shape, 2 * k).unflatten(0, (k, 2))
     forward, keys = partial(model, weights, stats, x, True), as_keys(range(k)).to(x.device)
     with in_mode(network.module, training=True):
-        if not draws(x.device, forward):
+        if not uses_generator(x.device, forward):
             return False, False
         with model.dropout(keys, keys[0]):
-            return True, draws(x.device, forward)
+            return True, uses_generator(x.device, forward)
 
 
 class Stacked:
@@ -81,7 +82,7 @@ class Stacked:
         self._model = StackedModel(network, dtype, self._paths.kernels)
         device = network.parameters[0].device
         # A GPU's chunk follows its free memory, so no draw may depend on who is stacked together.
-        self._drops, alone = randomness(network) if device.type == "cuda" else (False, False)
+        self._has_dropout, alone = randomness(network) if device.type == "cuda" else (False, False)
         self._examples = 1 if alone else examples
         self._recorded: dict[tuple[object, ...], _Slots] = {}
         self._recorder = Recorder(device) if self._paths.graph.on else None
@@ -109,9 +110,9 @@ class Stacked:
         paths, objective = self._paths, task.objective
         shape = k, task.batches.examples.shape[2], bool(objective.loss or objective.project)
         slots = self._recorded.get((*shape, paths.kernels.on))
-        if slots and paths.graph.on and _code(slots.task) == _code(task):
+        if slots and paths.graph.on and _captured(slots.task) == _captured(task):
             return slots
-        slots = _Slots(self._model, task, k, self._drops)
+        slots = _Slots(self._model, task, k, self._has_dropout)
         if self._recorder and paths.graph.on:
             self._recorder.warm_up(slots.take_step)
             paths.graph.check(partial(slots.record, self._recorder, task))
@@ -125,7 +126,7 @@ class Stacked:
         return self._model(weights[None], stats[None], x[None], False)[0][0].float()
 
 
-def _code(task: LocalTraining) -> tuple[object, ...]:
+def _captured(task: LocalTraining) -> tuple[object, ...]:
     """What a recorded step has built in."""
     objective = task.objective
     given = [(tensor.shape, tensor.dtype) for tensor in objective.given]
@@ -154,7 +155,7 @@ class _Slots:
 
     @torch.no_grad()
     def start(self, task: LocalTraining, clients: slice, steps: Tensor) -> None:
-        seed_dropout(self.weights.device, task.seeds[clients][0])
+        seed_torch(task.seeds[clients][0], self.weights.device)
         if self._keys is not None:
             self._keys.copy_(as_keys(task.seeds[clients]), non_blocking=True)
         self.weights.copy_(task.weights)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fl.models.pretrained.classifier import Classifier
-from fl.models.probe import MACHINE_FAULTS, Layout, in_mode
+from fl.models.probe import HARDWARE_ERRORS, Layout, in_mode
 
 
 class SharedPass:
@@ -65,7 +65,7 @@ def _conv(layer: nn.Conv2d, weight: Tensor, x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def obstacle(module: Classifier, layout: Layout) -> str | None:
+def why_not_stackable(module: Classifier, layout: Layout) -> str | None:
     """Why clients cannot share a pass. It is tried, since a layer may not see the batch first."""
     if not module.partly_frozen:
         return "with finetune=all, clients have no frozen part to share"
@@ -85,7 +85,7 @@ def obstacle(module: Classifier, layout: Layout) -> str | None:
         ]
         try:
             together, _ = SharedPass(module, layout)(weights, weights[:, :0], x, False)
-        except MACHINE_FAULTS:
+        except HARDWARE_ERRORS:
             raise
         except RuntimeError as error:
             return str(error).splitlines()[0].rstrip(".")
