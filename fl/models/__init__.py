@@ -1,1 +1,1 @@
-"""The papers' networks, and running many clients' versions of one at once."""
+"""Networks, and the local training of many clients' copies of a network."""

@@ -1,4 +1,4 @@
-"""From a model's name to a probed network, or to the reason why it cannot train."""
+"""Build a model by its name and check that it can train, or say why it cannot."""
 
 from dataclasses import replace
 from functools import partial
@@ -26,7 +26,10 @@ def build_network(
     device: torch.device | str = "cpu",
     batch_size: int = 2,
 ) -> Network:
-    """A registered model. It is initialised on the CPU, so every device starts from the same."""
+    """Build a registered model.
+
+    It is initialised on the CPU, so that every device starts from the same weights.
+    """
     entry = registry.lookup("model", name)
     check_shape(entry.name, shape)
     return _network(entry, shape, classes, seed, device, batch_size)
@@ -35,7 +38,7 @@ def build_network(
 def build_for(
     s: Settings, shape: tuple[int, ...], classes: int, device: torch.device | str = "cpu"
 ) -> Network:
-    """A cell's model, which may be a pretrained one. `shape` is that of the data set's inputs."""
+    """Build a cell's model, which may be pretrained. `shape` is the shape of one input."""
     if not hub.is_prefixed(s.model):
         return build_network(s.model, shape, classes, s.seed, device, s.batch_size)
     check_shape(s.model, shape)

@@ -1,7 +1,8 @@
-"""Dropout in a GPU's stack, where a client's masks must not depend on who is stacked with it.
+"""Dropout for the stacked engine on a GPU.
 
-A mask is a hash of the client's seed, the step, the layer and the place in the client's own
-activations. No generator takes part, so masks are the same in any chunk and in a graph.
+A client's masks must not depend on which other clients are stacked with it. So a mask is a hash of
+the client's seed, the step, the layer and the position in the client's own activations. No random
+generator is used, and masks are the same for every chunk size and in a CUDA graph.
 """
 
 import hashlib
@@ -16,10 +17,10 @@ from torch.overrides import TorchFunctionMode
 
 
 class ClientDropout(TorchFunctionMode):
-    """While it is active, `F.dropout` and `F.dropout2d` draw for each client apart."""
+    """While this mode is active, `F.dropout` and `F.dropout2d` use each client's own seed."""
 
     def __init__(self, seeds: Tensor, step: Tensor, axis: int) -> None:
-        """Along `axis` of an activation lie the k clients' parts, one after another."""
+        """`axis` is the axis of an activation along which the k clients' parts are joined."""
         super().__init__()
         self._seeds, self._step, self._axis, self._layer = seeds, step, axis, 0
 
@@ -50,7 +51,7 @@ class ClientDropout(TorchFunctionMode):
 
 
 def as_keys(seeds: Sequence[int]) -> Tensor:
-    """The clients' seeds in the 32 bits that the hash takes."""
+    """Reduce the clients' seeds to the 32 bits that the hash takes."""
     return torch.tensor([seed % 2**32 - 2**31 for seed in seeds], dtype=torch.int32)
 
 
@@ -69,7 +70,7 @@ def _mixed(x: Tensor) -> Tensor:
 
 
 def uses_generator(device: torch.device, forward: Callable[[], object]) -> bool:
-    """Whether `forward` takes numbers from PyTorch's generators, which are left as they were."""
+    """Return whether `forward` draws from PyTorch's generators. Their states are restored."""
     gpus = [device] if device.type == "cuda" else []
 
     def states() -> Tensor:

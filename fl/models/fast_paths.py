@@ -1,4 +1,7 @@
-"""A GPU's fast paths. Each must agree with plain PyTorch before it is used at a new shape."""
+"""Optional speed-ups on a GPU, called fast paths: our kernels and CUDA graphs.
+
+Before a fast path is used at a new shape, its output must agree with that of plain PyTorch.
+"""
 
 import logging
 from collections.abc import Callable, Hashable
@@ -16,7 +19,7 @@ class PathFault(Exception):
 
 class FastPath:
     def __init__(self, on: bool = False, remark: str = "{fault}") -> None:
-        """`remark` tells the user about a `{fault}`, and what runs instead."""
+        """`remark` is what the user is told if a check fails. `{fault}` stands for the cause."""
         self.on, self._remark = on, remark
         self.fault: str | None = None
         self.used = False
@@ -28,7 +31,10 @@ class FastPath:
         return [self._remark.format(fault=self.fault)] if self.fault else []
 
     def passes(self, case: Hashable, check: Callable[[], None]) -> bool:
-        """Whether to take this path. A new case is checked first, and one failure ends the path."""
+        """Return whether to use this path for `case`, which describes the shapes of a call.
+
+        `check` runs once for each new case. If it raises, the path is switched off for good.
+        """
         if self.on and case not in self._passed:
             self.check(check)
             self._passed.add(case)
@@ -38,7 +44,8 @@ class FastPath:
         try:
             check()
         except (torch.OutOfMemoryError, MemoryError):
-            raise  # A full card says nothing about the path.
+            # Running out of memory does not show that the path is wrong.
+            raise
         except Exception as error:  # Triton's compilers and CUDA raise errors of many types.
             words = str(error).strip().partition("\n")[0][:200]
             kind = "" if isinstance(error, PathFault) else f"{type(error).__name__}: "
@@ -75,7 +82,7 @@ class FastPaths(NamedTuple):
 
 
 def require_close(got: Tensor, want: Tensor, tolerance: float, what: str) -> None:
-    """Each client's row must lie within this share of its length from the plain path's."""
+    """Raise unless each row of `got` is within a relative distance `tolerance` of `want`'s."""
     if got.shape != want.shape:
         raise PathFault(f"{what} has the shape {tuple(got.shape)}, not {tuple(want.shape)}")
     finite = want.isfinite()

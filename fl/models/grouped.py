@@ -1,7 +1,8 @@
-"""k clients' convolutions and BatchNorms side by side: by a kernel if it passes, or by PyTorch.
+"""Convolution and BatchNorm for k clients at once.
 
-`x` is (B, k * channels, H, W). Filters are (k, out, in, height, width), a convolution's bias is
-(k * out,), and BatchNorm's four vectors are (k, channels).
+Each function uses our GPU kernel if that has passed its check, and PyTorch's layers otherwise. `x`
+is (B, k * channels, H, W). Filters are (k, out, in, height, width), a convolution's bias is (k *
+out,), and BatchNorm's four vectors are (k, channels).
 """
 
 from collections.abc import Callable
@@ -18,14 +19,14 @@ from fl.models.kernels.trial import compare
 
 
 def convolve(path: FastPath, **conv: Any) -> Tensor:
-    """In training, with the arguments of `_convolve`."""
+    """Apply a convolution in training mode. The arguments are those of `_convolve`."""
     if path.on and _is_square(conv) and conv["weight"].shape[1] % CHANNEL_MULTIPLE == 0:
         return _checked(path, "conv.grouped", _convolve, conv)
     return _convolve(**conv)
 
 
 def normalize(path: FastPath, **norm: Any) -> Tensor:
-    """With the arguments of `_normalize`."""
+    """Apply BatchNorm, the shortcut and the ReLU. The arguments are those of `_normalize`."""
     if path.on and norm["momentum"] is not None:
         return _checked(path, "norm.fused", _normalize, norm)
     return _normalize(**norm)
@@ -46,7 +47,10 @@ def _is_square(conv: dict[str, Any]) -> bool:
 def _checked(
     path: FastPath, name: str, plain: Callable[..., Tensor], given: dict[str, Any]
 ) -> Tensor:
-    """The kernel of that name takes the same arguments as `plain`, in the order given."""
+    """Run the kernel `name` if it agrees with `plain` at these shapes, and `plain` otherwise.
+
+    Both take the values of `given` as their arguments, in that order.
+    """
 
     def kernel(*arguments: Any) -> Tensor:
         module, function = name.split(".")  # Triton is imported only here, since it may be absent.
@@ -75,7 +79,7 @@ def _normalize(
     eps: float,
     relu: bool,
 ) -> Tensor:
-    """With a `momentum` this is training, and the running statistics move in place."""
+    """A `momentum` means training mode, in which the running statistics are updated in place."""
     running, training = (mean.flatten().clone(), variance.flatten().clone()), momentum is not None
     out = F.batch_norm(x, *running, weight.flatten(), bias.flatten(), training, momentum or 0, eps)
     if training:

@@ -33,12 +33,16 @@ class Network:
         layout: Layout | None = None,
         classes: int | None = None,
     ) -> None:
-        """`embedding` names the layer whose input is the embedding; by default the head."""
+        """Wrap a module.
+
+        `embedding` names the layer whose input is the embedding. By default that is the head, the
+        layer that gives the logits. `rebuild` makes a newly initialised module from a seed.
+        """
         self.module, self.input_shape, self.classes = module, input_shape, classes
         self.pretrained = module if isinstance(module, Classifier) else None
         encoder = self.pretrained.encoder if self.pretrained else None
         self.text = encoder if isinstance(encoder, TextEncoder) else None
-        """The encoder, if inputs are tokens: whole numbers below its `vocabulary`."""
+        """The text encoder, or None if the inputs are not text."""
         self._rebuild = rebuild
         if embedding is not None and embedding not in (names := dict(module.named_modules())):
             raise unknown("layer", embedding, names)
@@ -49,14 +53,14 @@ class Network:
         self.parameters: list[Tensor] = [p for p in module.parameters() if p.requires_grad]
         self.shapes = layout.parameters
         self.layers = self.trainable = slices(layout.parameters)
-        """Where each tensor lies in an update; `trainable` never has a buffer."""
+        """The slice of an update that holds each tensor. `trainable` lists only parameters."""
         self.stat_layers = slices(layout.statistics)
         self.stat_columns: slice | None = None
-        """Where the statistics lie in an update, if they do not travel beside it."""
+        """The slice of an update that holds the statistics, or None if they are sent apart."""
         self.size = sum(p.numel() for p in self.parameters)
         self.activations = layout.activations
         self.screening = FastPath()
-        """The path by which `evaluate` may use a GPU kernel. Set it before the first call."""
+        """The fast path that lets `evaluate` use a GPU kernel. Set it before the first call."""
         self._stat_slots = [slot_of(module, name) for name in layout.statistics]
 
     @property
@@ -78,7 +82,7 @@ class Network:
         return self.why_not_stackable is None
 
     def noise(self, uniform: Tensor) -> Tensor:
-        """Random inputs, from numbers in [0, 1) of their shape. For text they pick the tokens."""
+        """Turn uniform numbers in [0, 1) into random inputs. For text, each picks a token."""
         if self.text is None:
             return uniform
         return (uniform * self.text.vocabulary).long().clamp(max=self.text.vocabulary - 1)
@@ -94,7 +98,7 @@ class Network:
 
     @cached_property
     def head(self) -> slice | Tensor:
-        """Where the head's trainable parameters lie in an update. A frozen head has none."""
+        """The positions of the head's trainable parameters in an update. A frozen head has none."""
         layer = self.module.get_submodule(self.layout.head or self.require_embedding())
         own = {id(parameter) for parameter in layer.parameters()}
         pairs = zip(self.parameters, self.trainable.values(), strict=True)
@@ -150,7 +154,7 @@ class Network:
 
     @contextmanager
     def embeddings(self) -> Iterator[list[Tensor]]:
-        """A list that receives the input of the embedding's layer each time that it runs."""
+        """Yield a list, to which each forward pass inside the block appends its embeddings."""
         seen: list[Tensor] = []
         with self.module.get_submodule(self.require_embedding()).register_forward_pre_hook(
             lambda _, given, named: seen.append([*given, *named.values()][0]), with_kwargs=True
@@ -160,7 +164,10 @@ class Network:
     def forward(
         self, x: Tensor, embed: bool = False, tensors: Mapping[str, Tensor] | None = None
     ) -> list[Tensor]:
-        """The logits and, if asked for, the embeddings. `tensors` stand in for the module's own."""
+        """Return the logits, followed by the embeddings if `embed` is set.
+
+        `tensors` replace the module's parameters and buffers of the same names for this call.
+        """
         if not self.layout.channels_last and x.dim() > 2:
             x = x.clone(memory_format=torch.contiguous_format)
         with ExitStack() as hooks:
@@ -196,7 +203,7 @@ class Network:
         return logits, embeddings
 
     def logits(self, rows: Tensor, stats: Tensor, x: Tensor, base: Tensor | None = None) -> Tensor:
-        """As `evaluate`, for a model that need not have an embedding."""
+        """Return only the logits of `evaluate`. The model does not need to have an embedding."""
         return self._run(rows, stats, x, base, embed=False)[0]
 
     @torch.no_grad()
@@ -222,12 +229,15 @@ class Network:
         return [torch.cat(parts) for parts in zip(*outputs, strict=True)]
 
     def _models(self, vectors: Tensor, stats: Tensor) -> tuple[Tensor, Tensor]:
-        """The (k, d) parameters and (k, s) statistics that these stand for."""
+        """Return the (k, d) parameters and (k, s) statistics of k models given as vectors."""
         return vectors, stats
 
 
 class WholeNetwork(Network):
-    """A vector holds the parameters, then the statistics, then the counters."""
+    """A network whose vectors hold the whole state dict, for `update_vector: state_dict`.
+
+    A vector holds the parameters, then the statistics, then BatchNorm's batch counters.
+    """
 
     def __init__(self, plain: Network) -> None:
         layout = plain.layout
@@ -253,7 +263,7 @@ class WholeNetwork(Network):
         super().load(parameters[0], statistics[0])
 
     def _models(self, vectors: Tensor, stats: Tensor) -> tuple[Tensor, Tensor]:
-        """The vectors' own statistics count, unless the caller gives others, as XMAM does."""
+        """Use the statistics inside the vectors, unless the caller gives others, as XMAM does."""
         own = vectors[:, self.stat_columns]
         return vectors[:, self._parameters].contiguous(), stats if stats.shape[1] else own
 
@@ -271,7 +281,7 @@ def slices(shapes: Mapping[str, torch.Size]) -> dict[str, slice]:
 
 
 def sample_inputs(module: nn.Module, shape: Sequence[int], count: int = 2) -> Tensor:
-    """A batch to probe with, always the same."""
+    """Return a batch of random inputs for trying the model. Every call gives the same batch."""
     if isinstance(module, Classifier):
         return module.encoder.sample(count)
     x = torch.rand(count, *shape, generator=torch.Generator().manual_seed(0))
@@ -279,7 +289,11 @@ def sample_inputs(module: nn.Module, shape: Sequence[int], count: int = 2) -> Te
 
 
 def copied(module: nn.Module) -> nn.Module:
-    """A deep copy, also of a module that holds a computed tensor, as `weight_norm` leaves one."""
+    """Return a deep copy of a module.
+
+    `copy.deepcopy` alone fails on a tensor that was computed from parameters, such as the weight
+    that `weight_norm` stores.
+    """
     held = (
         value
         for layer in module.modules()

@@ -1,4 +1,4 @@
-"""Keeping float32 arithmetic at full precision, and bf16 quick where a CPU lacks it."""
+"""Switches for the precision of arithmetic: true float32, and bf16 on any CPU."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 @contextmanager
 def true_float32() -> Iterator[None]:
-    """No TF32, which cuDNN otherwise uses, and no autocast inherited from the caller."""
+    """Compute in true float32: switch off TF32, which cuDNN uses, and the caller's autocast."""
     backends: Any = torch.backends
     switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     switches += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
@@ -29,7 +29,8 @@ def true_float32() -> Iterator[None]:
         for switch in switches:
             if switch.fp32_precision != "none":
                 _set_precision(switch, "ieee")
-        # Within `torch.autocast(enabled=False)`, no inner one would clear its cache of weights.
+        # We do not use `torch.autocast(enabled=False)`, because an autocast nested in it would
+        # never clear its cache of weights.
         for device in ("cpu", "cuda"):
             undo.callback(torch.set_autocast_enabled, device, torch.is_autocast_enabled(device))
             torch.set_autocast_enabled(device, False)
@@ -48,14 +49,17 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def bf16_products(device: torch.device, bf16: bool) -> AbstractContextManager[object]:
-    """On a CPU without bf16, PyTorch's own bf16 layers take up to ten times as long as these."""
+    """Return a context that emulates bf16 layers, if the device is a CPU without bf16.
+
+    On such a CPU, PyTorch's own bf16 layers take up to ten times as long as the emulation.
+    """
     return (
         _EmulatedBf16() if bf16 and device.type == "cpu" and not has_bf16(device) else nullcontext()
     )
 
 
 class _EmulatedBf16(TorchFunctionMode):
-    """As bf16 hardware computes a layer: factors in bf16, sums in float32, the result in bf16."""
+    """Computes a layer as bf16 hardware does: inputs and result in bf16, sums in float32."""
 
     def __torch_function__(
         self, function: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None

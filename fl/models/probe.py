@@ -1,4 +1,4 @@
-"""Finding out what a model is made of, by running it."""
+"""Find a model's parameters, learned buffers and head by running it on a small batch."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -16,34 +16,38 @@ from fl.streams import global_generators
 _PRODUCTS = ("Mm", "Addmm", "Bmm", "Baddbmm", "Convolution", "Cdist", "Trilinear")
 _RESHAPES = ("View", "UnsafeView", "ReshapeAlias", "Squeeze", "Clone", "ToCopy")
 _ACTIVATIONS = ("Softmax", "Sigmoid", "Tanh", "Relu")
-"""How the names of autograd's nodes begin."""
+"""These three list how the names of autograd's nodes begin, by the kind of operation."""
 HARDWARE_ERRORS = (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
-"""A trial that ends in one of these says nothing about the model."""
+"""Errors that come from the machine. They do not show that anything is wrong with a model."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The one table of a model's tensors. Both engines and `fl.aggregate` follow it."""
+    """Describes a model's tensors. Both engines and `fl.aggregate` order their vectors by it."""
 
     parameters: dict[str, torch.Size]
     """The trainable tensors, in the order of an update."""
     statistics: dict[str, torch.Size]
     """The buffers that learn, such as BatchNorm's running means. They are federated."""
     counters: dict[str, int]
-    """BatchNorm's counts of batches where nothing reads them, with their rise in a step."""
+    """BatchNorm's batch counters that do not affect the output, and how much a step adds to each.
+    """
     head: str | None = None
     """The layer that gives the logits."""
     activations: int = 1
-    """The values that Conv2d and Linear layers put out for one input."""
+    """The number of values that Conv2d and Linear layers put out for one input."""
     channels_last: bool = False
-    """Whether the model takes images in the order of the data, which is faster."""
+    """Whether the model accepts images in the channels-last memory format, which is faster."""
     remarks: tuple[str, ...] = ()
     repeats: bool = True
     """Whether the same step, from the same buffers and random states, gives the same output."""
 
 
 def declared(module: nn.Module, learning: frozenset[str] = frozenset()) -> Layout:
-    """The layout as far as it is known without an input, given other buffers that learn."""
+    """Return the part of the layout that is known without running the model.
+
+    `learning` names the buffers that change in training, other than BatchNorm's.
+    """
     idle = [
         f"{name}.num_batches_tracked".removeprefix(".")
         for name, layer in module.named_modules()
@@ -77,7 +81,10 @@ def probe(module: nn.Module, x: Tensor, classes: int | None, *, train: bool = Tr
 
 
 def try_channels_last(module: nn.Module, x: Tensor, classes: int) -> bool:
-    """Put the filters in that order if the model takes it. One that calls `.view` may not."""
+    """Convert the filters to the channels-last format, and return whether the model still runs.
+
+    If it does not, as when it calls `.view`, the filters are converted back.
+    """
     filters = [p for p in module.parameters() if p.dim() == 4 and p.requires_grad]
     for parameter in filters:
         parameter.data = parameter.data.to(memory_format=torch.channels_last)
@@ -130,7 +137,7 @@ def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
 
 @contextmanager
 def _without_side_effects(module: nn.Module, x: Tensor, training: bool) -> Iterator[None]:
-    """Whatever runs within changes no buffer and no random stream."""
+    """Restore the module's mode, its buffers and the random generators when the block ends."""
     slots = [slot_of(module, name) for name, _ in module.named_buffers(remove_duplicate=False)]
     kept = [(layer, key, getattr(layer, key), getattr(layer, key).clone()) for layer, key in slots]
     with (
@@ -148,7 +155,10 @@ def _without_side_effects(module: nn.Module, x: Tensor, training: bool) -> Itera
 
 
 def slot_of(module: nn.Module, name: str) -> tuple[nn.Module, str]:
-    """Where a buffer lives. A forward pass may put another tensor there."""
+    """Return the layer that owns a buffer, and the buffer's name in that layer.
+
+    Callers keep these and not the tensor, because a forward pass may replace the tensor.
+    """
     *path, key = name.split(".")
     for step in path:
         module = getattr(module, step)
@@ -191,7 +201,7 @@ def _train(module: nn.Module, x: Tensor, classes: int | None) -> Layout:
 def _trace(
     module: nn.Module, x: Tensor, classes: int | None
 ) -> tuple[str | None, int, tuple[str, ...]]:
-    """The head, the activations of one input, and remarks on the output."""
+    """Return the head's name, the number of activations for one input, and any remarks."""
     calls: list[tuple[str, Node | None]] = []
     sizes: list[int] = []
 
@@ -216,7 +226,8 @@ def _trace(
 
 def _has_matrix(layer: nn.Module) -> bool:
     if isinstance(layer, torch.jit.ScriptModule | nn.utils.parametrize.ParametrizationList):
-        return False  # The first takes no hook, and the second puts out a weight.
+        # A scripted module takes no hook, and a parametrization puts out a weight.
+        return False
     own = layer.parameters(recurse=False)
     return hasattr(layer, "parametrizations") or any(p.dim() > 1 for p in own)
 

@@ -24,7 +24,7 @@ from fl.models.probe import HARDWARE_ERRORS, Layout, in_mode, is_running_statist
 
 @dataclass
 class _CallState:
-    """The tensors of the current call, by name, each with a first axis of k."""
+    """What the stacked layers share in one call. Each tensor has a first axis of k clients."""
 
     kernels: FastPath
     tensors: dict[str, Tensor] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class _Norm(_Layer):
         self.momentum, self.eps = layer.momentum or 0.0, layer.eps
         self.relu = isinstance(layer, Norm) and layer.relu
         self.convolution: Callable[[Tensor], dict[str, Any]] | None = None
-        """The arguments of the layer before, which in eval mode leaves its work to this one."""
+        """Gives the arguments of the preceding convolution. In eval mode this layer runs both."""
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         weight, bias = self.tensor("weight"), self.tensor("bias")
@@ -111,7 +111,7 @@ class _Average(nn.Module):
 
 class Stack:
     def __init__(self, module: nn.Module, layout: Layout, kernels: FastPath | None = None) -> None:
-        """`kernels` is the path through the GPU kernels in `kernels/`."""
+        """`kernels` says whether the GPU kernels in `kernels/` may be used."""
         self._call = _CallState(kernels or FastPath())
         self._parameters = layout.parameters
         self._stats = {name: shape.numel() for name, shape in layout.statistics.items()}
@@ -169,7 +169,11 @@ class Stack:
 
 @torch.no_grad()
 def why_not_stackable(module: nn.Module, layout: Layout, x: Tensor) -> str | None:
-    """Why the model cannot be stacked, if it cannot. A user's promise is tried on the batch x."""
+    """Return why the model cannot be stacked, or None if it can.
+
+    A user's model that sets `stackable = True` is run on the batch `x`, both stacked and alone, and
+    the outputs must agree.
+    """
     if not getattr(module, "stackable", False):
         return "it does not set stackable = True"
     names = [name for name, _ in module.named_parameters(remove_duplicate=False)]

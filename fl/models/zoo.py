@@ -1,4 +1,4 @@
-"""torchvision's classifiers as models. Only a name that is not registered gets this far."""
+"""torchvision's classifiers. The registry looks here for a name that it does not hold."""
 
 from collections import OrderedDict
 from functools import cache, partial
@@ -14,9 +14,9 @@ from fl.settings.values import spelling
 
 _PREFIX = "torchvision."
 _SHADOWED = {"resnet18"}
-"""Ours has that name, so torchvision's goes by `torchvision.resnet18`."""
+"""Names that a built-in model has too. torchvision's is then called `torchvision.resnet18`."""
 _FIXED_SIDE = 224
-"""The only size that the transformers with position embeddings take."""
+"""The only image size that torchvision's vision transformers take."""
 
 
 def names() -> list[str]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from fl.models.kernels import CHANNEL_MULTIPLE
 
 _PROGRAMS = 1024
-"""About how many programs keep a large GPU busy."""
+"""Roughly the number of Triton programs that keeps a large GPU busy."""
 
 
 def grouped(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:

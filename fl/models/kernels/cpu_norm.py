@@ -17,7 +17,7 @@ _LANES = 16
 
 @cache
 def library() -> ctypes.CDLL:
-    """Each process compiles it for its own CPU, since a cluster's nodes differ."""
+    """Compile and load the kernel. Each process does so, since a cluster's CPUs differ."""
     with TemporaryDirectory() as folder:
         source, built = Path(__file__).with_suffix(".c"), Path(folder, "cpu_norm.so")
         options = ["-O3", "-march=native", "-shared", "-fPIC", "-o", str(built), str(source), "-lm"]
@@ -31,7 +31,7 @@ def library() -> ctypes.CDLL:
 
 @cache
 def fault() -> str | None:
-    """Why the kernel cannot be built here."""
+    """Return why the kernel cannot be built on this machine, or None if it can."""
     if not compiler():
         return "there is no C compiler"
     try:
@@ -44,7 +44,10 @@ def fault() -> str | None:
 
 
 def suits(layer: nn.BatchNorm2d, x: Tensor, shortcut: Tensor | None) -> bool:
-    """The kernel checks nothing, and has no gradient in eval mode."""
+    """Return whether the kernel can take these inputs.
+
+    The C code does not check its arguments, and it computes no gradient in eval mode.
+    """
     alike = shortcut is None or (shortcut.dtype, shortcut.shape) == (x.dtype, x.shape)
     width = layer.num_features
     fits = x.dim() == 4 and x.shape[1] == width and width % _LANES == 0 and x.numel() > width

@@ -52,7 +52,7 @@ def _block(length: int, most: int) -> int:
 
 
 _VECTORS = ["scale", "shift", "mean", "variance", "scale_stride", "mean_stride"]
-"""Views of a flat vector, so they lie anywhere."""
+"""These arguments are views of a flat vector, so Triton must not assume that they are aligned."""
 
 
 @triton.jit(do_not_specialize=["pixels", "clients", *_VECTORS])

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 _SPLITS = 64
-"""Programs that share the sum over a column."""
+"""The number of Triton programs that share the sum over one column."""
 _TILE = 4096
 
 
@@ -146,7 +146,7 @@ def _moments(
 
 
 _VIEWS = ["weight", "bias", "running_mean", "running_variance", "weight_stride", "running_stride"]
-"""Parts of a flat vector, so they lie anywhere."""
+"""These arguments are views of a flat vector, so Triton must not assume that they are aligned."""
 
 
 @triton.jit(do_not_specialize=_VIEWS)

@@ -1,4 +1,4 @@
-"""Trying a kernel against PyTorch. Triton needs a C compiler and Python's headers."""
+"""Compare a kernel with PyTorch, and find the tools that Triton needs to compile it."""
 
 import os
 import shutil
@@ -13,7 +13,10 @@ from torch import Tensor
 from fl.models.fast_paths import PathFault, require_close
 
 _TOLERANCE = {torch.bfloat16: 2e-2, torch.float32: 1e-4}
-"""Several times what rounding costs one layer. TF32 in place of float32 would cost 3e-4."""
+"""The allowed relative error. It is several times one layer's rounding error.
+
+The bound for float32 is tight enough to notice TF32, whose error is 3e-4.
+"""
 _LAST_EXAMPLES = 256
 
 
@@ -23,7 +26,8 @@ def compare(kernel: Callable[..., Tensor], plain: Callable[..., Tensor], **given
     `x` is the layer's input, and the first axis of `weight` counts the clients. Outputs, gradients
     and tensors that move in place are compared, with `plain` in float32.
     """
-    if tool := missing_tool():  # The trial alone might pass on what another node has cached.
+    # Without this check, the kernel might pass only because another node has cached it.
+    if tool := missing_tool():
         raise PathFault(tool)
     x, clients = given["x"], len(given["weight"])
     generator = torch.Generator(x.device).manual_seed(0)
@@ -38,7 +42,8 @@ def compare(kernel: Callable[..., Tensor], plain: Callable[..., Tensor], **given
 
     ours = {name: drawn(name, t) for name, t in given.items() if isinstance(t, Tensor)}
     leaves = [name for name in ours if torch.is_grad_enabled() and given[name].requires_grad]
-    # Outside training each example stands alone, and a float32 copy of all could fill the card.
+    # In eval mode examples are independent, so we compare only the last ones. A float32 copy of all
+    # of them could fill the GPU.
     examples = slice(None if leaves else -_LAST_EXAMPLES, None)
     theirs = {
         name: (t[examples] if t.dim() == 4 else t).to(torch.float32, copy=True)
@@ -63,7 +68,7 @@ def compare(kernel: Callable[..., Tensor], plain: Callable[..., Tensor], **given
 
 
 def compiler() -> str | None:
-    """The one that CC names, or else gcc or clang, as Triton chooses."""
+    """Return the C compiler that Triton would use: the one that CC names, or gcc, or clang."""
     names = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
     return next(filter(None, map(shutil.which, names)), None)
 

@@ -1,1 +1,1 @@
-"""Local training: its one description, and the two engines that run it."""
+"""Local training: the training step, and the two engines that run it."""

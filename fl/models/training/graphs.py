@@ -9,16 +9,20 @@ import torch
 
 
 class Recorder:
-    """Its graphs share one pool of memory, so none may keep a result in a tensor that it made."""
+    """Records CUDA graphs that share one memory pool.
+
+    Another graph may overwrite whatever a step allocates. So a step must write its results into
+    tensors that existed before it was recorded.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device)  # A pool reuses memory only within a stream.
         self._latest: torch.cuda.CUDAGraph | None = None
-        """A pool lasts only as long as one of its graphs."""
+        """We keep the latest graph, because PyTorch frees a pool together with its last graph."""
 
     def warm_up(self, step: Callable[[], None]) -> None:
-        """Run it where it will be recorded, to compile kernels and pick algorithms."""
+        """Run the step once on the recording stream, so that its kernels are compiled."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             step()
@@ -34,7 +38,7 @@ class Recorder:
             ):
                 step()
         except Exception:
-            # It also leaves the generator's state marked as being captured, and so unusable.
+            # A failed capture leaves the random generator unusable, so we replace its state.
             generator = torch.cuda.default_generators[self._device.index]
             generator.graphsafe_set_state(generator.clone_state())
             raise
@@ -44,7 +48,7 @@ class Recorder:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """An old graph that Python frees during a capture invalidates that capture."""
+    """Pause garbage collection, because freeing an old graph during a capture spoils it."""
     with ExitStack() as undo:
         if gc.isenabled():
             undo.callback(gc.enable)
@@ -54,7 +58,10 @@ def _without_collection() -> Iterator[None]:
 
 @contextmanager
 def without_syncs() -> Iterator[None]:
-    """Raise where the host waits for the GPU. That would fail a capture, far less cleanly."""
+    """Raise an error if the host waits for the GPU.
+
+    Such a wait would also make a capture fail, but with an error that is harder to recover from.
+    """
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")

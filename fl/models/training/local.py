@@ -1,4 +1,4 @@
-"""Local training of a group of clients, described once. An engine only holds their models."""
+"""The local training of a group of clients. Both engines run `take_step` from this file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from fl.models.training.optimizers import Optimizer
 
 
 class Batch(NamedTuple):
-    """(k, B) each for one step of k clients, or (steps, k, B) for a round."""
+    """Each field is (k, B) for one step of k clients, or (steps, k, B) for a round."""
 
     examples: Tensor
     """Positions in the data."""
@@ -28,18 +28,18 @@ class Batch(NamedTuple):
 @dataclass(frozen=True)
 class LocalTraining:
     weights: Tensor
-    """(d,) the parameters that all start from."""
+    """The (d,) parameters that all clients start from."""
     stats: Tensor
-    """(k, s) the statistics that each starts from."""
+    """The (k, s) statistics that each client starts from."""
     lr: float
     batches: Batch
-    """Padded to the longest client's steps."""
+    """The round's batches, padded to the largest number of steps that a client takes."""
     steps: list[int]
-    """Each client's. With none, it sends a zero update."""
+    """Each client's number of steps. A client with no step sends a zero update."""
     seeds: list[int]
-    """Each client's, for dropout."""
+    """Each client's seed for dropout."""
     inputs: Callable[[Tensor, Tensor | None], Tensor]
-    """From a batch's examples and crops to what the model takes."""
+    """Turns a batch's `examples` and `crops` into the model's inputs."""
     optimizer: Optimizer = Optimizer()
     objective: StackObjective = StackObjective()
 
@@ -55,10 +55,10 @@ class Models(Protocol):
         """Logits (k, B, K) and embeddings (k, B, E). E may be 0 unless they are asked for."""
 
     def updates(self) -> Tensor:
-        """(k, d) so far, differentiable."""
+        """Return the (k, d) updates so far. They are differentiable."""
 
     def descend(self, directions: dict[int, Tensor]) -> None:
-        """Move the parameters at these places in the list, at the round's rate."""
+        """Subtract the learning rate times each direction. Keys are indices of `parameters`."""
 
     def move_to(self, updates: Tensor) -> None: ...
 
@@ -74,7 +74,10 @@ class Engine(Protocol):
 def take_step(
     task: LocalTraining, models: Models, batch: Batch, step: Tensor, steps: Tensor
 ) -> None:
-    """No line reads a tensor's value, so a GPU can replay the whole step as one graph."""
+    """Take one optimiser step for k clients.
+
+    No line reads a tensor's value in Python, so a GPU can replay the step as one CUDA graph.
+    """
     optimizer, objective = task.optimizer, task.objective
     x = task.inputs(batch.examples, batch.crops)
     logits, embeddings = models.forward(x, embed=objective.loss is not None)

@@ -28,7 +28,7 @@ class Looped:
         """Buffers that are not federated, so no client may pass them on to the next."""
         stored = network.module.state_dict().keys()
         self._constants = (self._unshared.keys() & stored) - network.layout.counters.keys()
-        """Those that the probe took for constant."""
+        """The stored buffers that did not change in the probe's training step."""
 
     def train(self, task: LocalTraining) -> tuple[Tensor, Tensor]:
         network, device = self._network, task.weights.device
@@ -71,7 +71,7 @@ class Looped:
 
 
 class _OneModel:
-    """The network's module as a stack of one."""
+    """Presents the network's module to `take_step` as the models of k = 1 clients."""
 
     def __init__(self, network: Network, task: LocalTraining, bf16: bool) -> None:
         self._network, self._task, self._bf16 = network, task, bf16
@@ -97,7 +97,7 @@ class _OneModel:
 
 @contextmanager
 def _fused(layers: list[Norm]) -> Iterator[None]:
-    """Attacks and defenses run the same module, and get PyTorch's own layers."""
+    """Use the CPU kernel only inside the block. Attacks and defenses get PyTorch's layers."""
     for layer in layers:
         layer.cpu_kernel = True
     try:

@@ -1,4 +1,4 @@
-"""How clients train where that is not plain cross-entropy."""
+"""Custom losses and projections, which attackers use in place of plain cross-entropy."""
 
 from __future__ import annotations
 
@@ -28,8 +28,9 @@ class Step:
 class StackObjective:
     """A loss and a projection for k clients at once, which either engine can run.
 
-    A GPU records their operations once and replays them. So they must not read a tensor's value
-    in Python, and what changes from round to round must come through `given`.
+    On a GPU the training step is captured once as a CUDA graph and replayed, so the Python code in
+    these functions does not run again. They must not read a tensor's value in Python, and anything
+    that changes from round to round must be passed in `given`.
     """
 
     loss: Callable[[Step], torch.Tensor] | None = None
@@ -45,14 +46,17 @@ class StackObjective:
 
 @dataclass(frozen=True)
 class Objective:
-    """A loss and a projection for one client. Any Python will do, so its clients train in turn."""
+    """A loss and a projection for one client.
+
+    The functions may run any Python code, so clients that use them train one after another.
+    """
 
     loss: Callable[[Step], torch.Tensor] | None = None
     project: Callable[[torch.Tensor, int, int], torch.Tensor] | None = None
     """(update, step from 0, steps) -> the update to go on from. Called after every step."""
 
     def for_one(self) -> StackObjective:
-        """The same for a stack of one client."""
+        """Return this objective as a `StackObjective` for k = 1 clients."""
         return StackObjective(
             self._loss if self.loss else None, self._project if self.project else None
         )
@@ -73,7 +77,7 @@ class Objective:
 
 
 def cross_entropies(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """(k, B) from (k, B, K) logits."""
+    """Return the (k, B) losses of (k, B, K) logits."""
     flat = torch.nn.functional.cross_entropy(
         logits.flatten(0, 1), labels.flatten(), reduction="none"
     )

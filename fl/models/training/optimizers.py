@@ -20,7 +20,7 @@ class Optimizer:
     proximal: float = 0.0
 
     def moments(self, parameter: Tensor) -> list[Tensor]:
-        """What it remembers from step to step, as at the start of a round."""
+        """Return the optimiser's state for one parameter at the start of a round."""
         count = 2 if self.name != "sgd" else 1 if self.momentum else 0
         return [torch.zeros_like(parameter) for _ in range(count)]
 
@@ -32,7 +32,11 @@ class Optimizer:
         moments: list[Tensor],
         step: Tensor,
     ) -> Tensor:
-        """What the parameter loses at the rate 1, in this step from 0. It moves the moments on."""
+        """Return the direction that is subtracted from the parameter, times the learning rate.
+
+        `start` is the parameter at the start of the round, and `step` counts from 0. `moments` are
+        updated in place.
+        """
         decay = in_float32(self.weight_decay)
         if self.proximal:
             gradient = gradient.add(parameter - start, alpha=in_float32(self.proximal))

@@ -26,7 +26,7 @@ from fl.streams import seed_torch
 
 _TRIAL_STEPS = 2
 _REPLAY_TOLERANCE = 1e-2
-"""A replay is exact, unless the model has a layer that sums in no fixed order."""
+"""A replay may differ from eager steps by this share, since some layers sum in no fixed order."""
 
 
 class StackedModel:
@@ -56,7 +56,7 @@ class StackedModel:
 
 
 def randomness(network: Network) -> tuple[bool, bool]:
-    """Whether training draws random numbers, and whether it draws any outside dropout."""
+    """Return whether training draws random numbers, and whether it does so outside dropout."""
     assert network.input_shape is not None
     model, k = StackedModel(network), 3
     weights, stats = (vector.repeat(k, 1) for vector in (network.weights(), network.stats()))
@@ -77,7 +77,7 @@ class Stacked:
         dtype: torch.dtype = torch.float32,
         paths: FastPaths | None = None,
     ) -> None:
-        """A step takes at most `examples` at once, over all its clients."""
+        """`examples` is the largest number of examples in one step, over all stacked clients."""
         self._paths = paths or FastPaths.of()
         self._model = StackedModel(network, dtype, self._paths.kernels)
         device = network.parameters[0].device
@@ -127,14 +127,17 @@ class Stacked:
 
 
 def _captured(task: LocalTraining) -> tuple[object, ...]:
-    """What a recorded step has built in."""
+    """Return what a CUDA graph of this task has captured. If that changes, it needs a new graph."""
     objective = task.objective
     given = [(tensor.shape, tensor.dtype) for tensor in objective.given]
     return task.inputs, task.optimizer, objective.loss, objective.project, given
 
 
 class _Slots:
-    """The tensors in which k clients train. A graph reads and writes these very ones."""
+    """The fixed tensors in which k clients train.
+
+    A CUDA graph always reads and writes the same memory, so new values are copied into these.
+    """
 
     def __init__(self, model: StackedModel, task: LocalTraining, k: int, drops: bool) -> None:
         self._model = model
@@ -179,7 +182,11 @@ class _Slots:
             self.take_step()
 
     def record(self, recorder: Recorder, task: LocalTraining) -> None:
-        """Raise unless the graph trains as eager steps do, on other values than it saw."""
+        """Record a step as a graph, and raise unless replaying it trains as eager steps do.
+
+        The inputs are zeroed during the recording, so a graph that has captured their values fails
+        the check.
+        """
         with without_syncs():
             eager = self._trial(task)
         for slot in (self._lr, self._step, self._steps, self._batch.examples, self._batch.labels):
@@ -202,7 +209,7 @@ class _Slots:
 
     @property
     def _finished(self) -> Tensor:
-        """(k, 1) the clients that have taken all their steps, and only fill their place."""
+        """A (k, 1) mask of the clients that have taken all their steps and no longer change."""
         return self._step >= self._steps
 
     def forward(self, x: Tensor, embed: bool) -> tuple[Tensor, Tensor]:
