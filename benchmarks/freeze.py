@@ -2,6 +2,7 @@
 
 It audits the rivals, by default all, and writes what the search chose into the tier's study file,
 beside that study's tables and runs.csv. Finished cells are kept, so it can be stopped at any time.
+Afterwards, run `fl bundle benchmark` and commit.
 """
 
 import argparse

@@ -84,7 +84,9 @@ for slice in "${SLICES[@]}"; do
     over || failed+=" [$slice]"
 done
 
-((${#studies[@]} == 0)) || "$python" -m fl report "${studies[@]}" >/dev/null
+for step in report bundle; do
+    ((${#studies[@]} == 0)) || "$python" -m fl "$step" "${studies[@]}" >/dev/null
+done
 ! over || echo "Stopped. The same command goes on from here."
 echo "To keep what is finished: git add $out results"
 [ -z "$failed" ] || { echo "These failed:$failed" >&2; exit 1; }

@@ -50,16 +50,16 @@ def test_it_stops_on_a_signal_and_goes_on_from_there(start, tmp_path):
     until((tmp_path / "training").exists)
     process.terminate()
     assert process.wait() == 0 and (tmp_path / "checkpoint").exists()
-    assert steps(tmp_path) == ["pytest", "bench", "plan", "train", "report"]
+    assert steps(tmp_path) == ["pytest", "bench", "plan", "train", "report", "bundle"]
     assert "authors.yaml data_dir=/my data --only grid=first" in (tmp_path / "calls").read_text()
     assert (tmp_path / "benchmarks/measured/some-card/tests.txt").read_text() == "9 passed\n"
 
     (tmp_path / "slow").unlink()
-    assert start("5").wait() == 0 and steps(tmp_path) == ["plan", "train", "report"]
+    assert start("5").wait() == 0 and steps(tmp_path) == ["plan", "train", "report", "bundle"]
     assert "report cifar10-authors xmam" in (tmp_path / "calls").read_text()
 
     (tmp_path / "fl" / "changed.py").write_text("x = 1")
-    assert start("5").wait() == 0 and steps(tmp_path) == ["pytest", "bench", "plan", "report"]
+    assert start("5").wait() == 0 and steps(tmp_path) == ["pytest", "bench", "plan", "report", "bundle"]
 
 
 def test_nothing_is_trained_on_a_card_that_fails_the_tests(start, tmp_path):
