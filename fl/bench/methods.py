@@ -61,7 +61,7 @@ def _screen(bench: Bench, model: str, n: int) -> dict[str, Any]:
     def screen(defense: Any) -> None:
         state.defense_memory.clear()
         round = Round(1, clients, np.ones(n, bool), np.zeros(n, bool), [])
-        defend(defense, updates, stats, simulation.coordinator.server(round, state))
+        defend(defense, updates, stats, simulation.server.view(round, state))
 
     works: dict[str, Callable[[], object]] = {
         name: partial(screen, defense) for name, defense in defenses.items()

@@ -29,6 +29,30 @@ _ARGUMENTS = {
 """What a server outside the simulator may lack, and how `fl.aggregate` takes it."""
 
 
+@dataclass
+class ServerData:
+    """The server's labelled examples, and a record of how a defense has used them."""
+
+    auxiliary: tuple[torch.Tensor, torch.Tensor] | None = None
+    pool: tuple[torch.Tensor, torch.Tensor] | None = None
+    auxiliary_read: bool = False
+    pool_read: bool = False
+    pool_sizes: list[int] = field(default_factory=list)
+    """The answers that `Server.pool_size` gave."""
+    train_sizes: list[int] = field(default_factory=list)
+    """The numbers of examples that `Server.train` was asked to train on."""
+
+    def examples_used(self) -> int:
+        """Return the most used at once. The whole pool counts if it is read with no `pool_size`."""
+        held = len(self.pool[0]) if self.pool else 0
+        counts = [0, *self.pool_sizes, *(min(size, held) for size in self.train_sizes)]
+        if self.auxiliary and self.auxiliary_read:
+            counts.append(len(self.auxiliary[0]))
+        if self.pool_read and not self.pool_sizes:
+            counts.append(held)
+        return max(counts)
+
+
 @dataclass(frozen=True)
 class Server:
     """What a real server has in a round. Batches are as the model takes them."""
@@ -50,10 +74,8 @@ class Server:
     notes: list[str] = field(default_factory=list)
     """Notes on this round, such as a lowered f. They reach rounds.csv and the log."""
     network: Network | None = None
-    auxiliary: tuple[torch.Tensor, torch.Tensor] | None = None
-    """One example of each covered class."""
-    pool: tuple[torch.Tensor, torch.Tensor] | None = None
-    """The server's held-out examples, in an order that makes every prefix class-balanced."""
+    data: ServerData = field(default_factory=ServerData)
+    """The examples behind `auxiliary` and `pool`."""
     train: Callable[[int], torch.Tensor] | None = None
     """The (d,) update from training as a client would on that many examples of the pool."""
     malicious: torch.Tensor | None = None
@@ -62,10 +84,20 @@ class Server:
     """Whether the updates arrive weighted by their clients' example counts."""
     remarks: list[str] = field(default_factory=list)
     """Lines to show with the cell's result. One that is made in many rounds is shown once."""
-    pool_sizes: list[int] = field(default_factory=list)
-    """What `pool_size` has answered."""
-    recalled: dict[str, Any] | None = None
-    """While an attack queries a copy of the defense: what `by_row` knows from earlier queries."""
+    query_cache: dict[str, Any] | None = None
+    """Results that an attack's queries of the defense share in a round. None outside a query."""
+
+    @property
+    def auxiliary(self) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """Inputs and labels `(x, y)`, with one example of each class that the server has."""
+        self.data.auxiliary_read = True
+        return self.data.auxiliary
+
+    @property
+    def pool(self) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """All the server's examples `(x, y)`. For any k, the first k are balanced over classes."""
+        self.data.pool_read = True
+        return self.data.pool
 
     def need(self, what: str) -> Any:
         """The optional field of that name, or an error that says how to supply it."""
@@ -80,8 +112,8 @@ class Server:
         if held < wanted:
             self.notes.append(f"the server holds {held} examples, not {wanted}")
             self.remarks.append(f"The defense asks for {wanted} examples; the server has {held}.")
-        self.pool_sizes.append(min(held, wanted))
-        return self.pool_sizes[-1]
+        self.data.pool_sizes.append(min(held, wanted))
+        return min(held, wanted)
 
     def update(self, examples: int | None = None) -> torch.Tensor:
         """The server's own update, trained on that many examples; by default on one a class."""

@@ -16,13 +16,13 @@ def by_row(
     server: Server,
 ) -> torch.Tensor:
     """`measure(rows, stats)`, which must treat each row apart and alike throughout the round."""
-    rows, stats, recalled = updates.rows, updates.stats, server.recalled
-    if recalled is None:
+    rows, stats, cache = updates.rows, updates.stats, server.query_cache
+    if cache is None:
         return measure(rows, stats)
-    if key not in recalled or recalled[key][0].shape != rows.shape:
-        recalled[key] = rows.clone(), stats.clone(), measure(rows, stats)
-        return recalled[key][2].clone()
-    old_rows, old_stats, values = recalled[key]
+    if key not in cache or cache[key][0].shape != rows.shape:
+        cache[key] = rows.clone(), stats.clone(), measure(rows, stats)
+        return cache[key][2].clone()
+    old_rows, old_stats, values = cache[key]
     new = ((rows != old_rows).any(1) | (stats != old_stats).any(1)).nonzero()[:, 0]
     if len(new):
         old_rows[new], old_stats[new] = rows[new], stats[new]

@@ -13,9 +13,8 @@ from fl.defenses.numerics import finite_rows
 from fl.engine.data.batches import Schedule, gather, schedule, to_device
 from fl.engine.data.federation import Federation
 from fl.engine.hardware import Choice
-from fl.engine.memory import ClientMemory
-from fl.engine.round import Round
-from fl.engine.state import State
+from fl.engine.round import Round, RoundUpdates
+from fl.engine.state import ClientMemory, State
 from fl.errors import InputError
 from fl.models.fast_paths import FastPaths
 from fl.models.network import Network
@@ -53,25 +52,22 @@ class Clients:
         # A GPU's stack keeps its shape, so there an idle client costs as much as one that trains.
         self._keeps_shape = choice.engine == "stacked" and choice.device.type != "cpu"
         discarded = not s.attack.reads_own and s.knowledge == "benign" and not s.worker_momentum
-        self._attackers_may_rest = discarded and not self._keeps_shape
+        self._may_skip_attackers = discarded and not self._keeps_shape
         self._multiple = _RECORDED_SIZES if self._keeps_shape and not network.pretrained else 1
-        self._rises = network.counters().new_tensor([*network.layout.counters.values()])
+        self._counter_steps = network.counters().new_tensor([*network.layout.counters.values()])
 
-    def train(self, round: Round, state: State, view: View | None) -> None:
-        """Fill in the round's `buffers`, `sent` and `hostile`. Only attackers need the view."""
+    def train(self, round: Round, state: State, view: View | None) -> RoundUpdates:
+        """Train the round's clients from the global model. Only attackers need the `view`."""
         s, clients = self._settings, round.clients.tolist()
-        poisoned = round.malicious & np.isin(round.clients, self._federation.tainted)
-        round.hostile = to_device(poisoned, self._device)
-        round.buffers = self._start_buffers(state, clients)
-        rows, stats = self._train_groups(round, state, view)
+        buffers = self._start_buffers(state, clients)
+        trained, hostile = self._train_groups(round, state, view, buffers)
         if self._attack.trains_honestly:
-            round.hostile.zero_()
+            hostile.zero_()
         if s.worker_momentum:
             momentum = ClientMemory(state, "momentum", torch.zeros_like(state.weights))
-            momentum.smooth(clients, rows, s.worker_momentum)
-        round.sent = self._send(
-            state, clients, round.schedules, round.buffers, ClientUpdates(rows, stats)
-        )
+            momentum.smooth(clients, trained.rows, s.worker_momentum)
+        sent = self._send(state, clients, round.schedules, buffers, trained)
+        return RoundUpdates(sent, hostile, buffers)
 
     def train_server(self, number: int, state: State, size: int) -> Tensor:
         """The update of a client that holds the first `size` examples of the server's pool."""
@@ -79,27 +75,20 @@ class Clients:
         rng = stream(s.seed, "server batches", number)
         schedules = [schedule([self._federation.pool[:size]], rng, s)]
         buffers = self._start_buffers(state, [client])
-        trained = ClientUpdates(*self.engine.train(self._task(number, state, schedules, buffers)))
+        trained = self._run(self._task(number, state, schedules, buffers), 1)
         return self._send(state, [client], schedules, buffers, trained).rows[0]
 
-    def train_absent_attackers(
-        self, round: Round, state: State
-    ) -> tuple[np.ndarray, ClientUpdates]:
-        """Those outside the round, and what they would send if honest. They keep nothing of it."""
+    def train_absent(self, clients: list[int], number: int, state: State) -> ClientUpdates:
+        """Return the honest updates of attackers who are not in the round. They keep no memory."""
         s, federation = self._settings, self._federation
-        absent = np.setdiff1d(federation.attackers, round.clients)
-        clients = absent.tolist()
-        if not clients:
-            return absent, round.sent.take(slice(0))
-        rngs = (stream(s.seed, "batches", round.number, client) for client in clients)
+        rngs = (stream(s.seed, "batches", number, client) for client in clients)
         schedules = [
             schedule([federation.own[c]], rng, s) for c, rng in zip(clients, rngs, strict=True)
         ]
         buffers = self._start_buffers(state, clients)
         size = len(federation.attackers) if self._keeps_shape else 0
-        trained = self.engine.train(self._task(round.number, state, schedules, buffers, size))
-        rows, stats = (part[: len(clients)] for part in trained)
-        return absent, self._send(state, [], schedules, buffers, ClientUpdates(rows, stats))
+        trained = self._run(self._task(number, state, schedules, buffers, size), len(clients))
+        return self._send(state, [], schedules, buffers, trained)
 
     def rate(self, number: int) -> float:
         return self._settings.lr * power(self._settings.lr_decay, number - 1)
@@ -130,16 +119,24 @@ class Clients:
         if (s.client_buffers, s.update_vector) == ("global", "parameters"):
             return own
         steps = to_device(np.array([len(one.index) for one in schedules], np.int64), self._device)
-        counters = start[:, len(state.stats) :] + steps[:, None] * self._rises
+        counters = start[:, len(state.stats) :] + steps[:, None] * self._counter_steps
         buffers = torch.cat([own.stats, counters], 1)
         self.keep_buffers(state, clients, buffers)
         if s.update_vector == "parameters":
             return own
         return ClientUpdates(torch.cat([own.rows, buffers - state.buffers], 1), own.stats[:, :0])
 
-    def _train_groups(self, round: Round, state: State, view: View | None) -> tuple[Tensor, Tensor]:
-        """Attackers are a group apart if they train otherwise, or may not need to train."""
+    def _train_groups(
+        self, round: Round, state: State, view: View | None, buffers: Tensor
+    ) -> tuple[ClientUpdates, Tensor]:
+        """Return every client's update, and a mask of those that did not train honestly.
+
+        All clients train as one group where they can. The attackers form a separate group if they
+        have their own loss or batch size, or if the attack may discard what they train.
+        """
         n, width = len(round.schedules), self._settings.batch_size
+        poisoned = round.malicious & np.isin(round.clients, self._federation.poisoned_clients)
+        hostile = to_device(poisoned, self._device)
         attackers = np.flatnonzero(round.malicious).tolist()
         made = self._attack.local_updates(view) if attackers and view else None
         objective = relabel = None
@@ -147,32 +144,40 @@ class Clients:
             objective, relabel = self._attack.objective(view), self._attack.relabeller(view)
         wider = any(one.index.shape[1] != width for one in round.schedules)
         apart = (
-            attackers if made is not None or objective or wider or self._attackers_may_rest else []
+            attackers if made is not None or objective or wider or self._may_skip_attackers else []
         )
 
-        if len(apart) == n:
+        if len(apart) == n or (apart and not self._keeps_shape):
             rows, stats = state.weights.new_zeros(n, len(state.weights)), state.stats.repeat(n, 1)
-        elif apart and not self._keeps_shape:
-            rows, stats = state.weights.new_zeros(n, len(state.weights)), state.stats.repeat(n, 1)
-            others = [position for position in range(n) if position not in apart]
-            rows[others], stats[others] = self._train_apart(round, state, others, None, None)
+            if others := [position for position in range(n) if position not in apart]:
+                task = self._group_task(round, state, buffers, others)
+                rows[others], stats[others] = self._run(task, len(others))
         else:
-            # Those who train apart or have dropped out stand idle, so the stack keeps its shape.
+            # Separate attackers and dropouts keep idle places, so that the stack keeps its shape.
             most = [one.idle(width) if i in apart else one for i, one in enumerate(round.schedules)]
-            task = self._task(round.number, state, most, round.buffers, self._settings.per_round)
+            task = self._task(round.number, state, most, buffers, self._settings.per_round)
             if relabel and not apart:
-                round.hostile[attackers] |= _relabel(task, attackers, relabel)
-            rows, stats = (part[:n] for part in self.engine.train(task))
+                hostile[attackers] |= _relabel(task, attackers, relabel)
+            rows, stats = self._run(task, n)
+
         if made is not None:
             rows[apart], stats[apart] = self._joined(made, rows[apart].shape)
-            round.hostile[apart] = True
-            return rows, stats
-        if apart and self._attackers_may_rest:
-            finite = (finite_rows(rows) & finite_rows(stats)).cpu().numpy()
-            apart = [] if finite[~round.malicious].sum() >= 2 else apart
-        if apart:
-            rows[apart], stats[apart] = self._train_apart(round, state, apart, objective, relabel)
-        return rows, stats
+            hostile[apart] = True
+        elif apart and not self._skips_attackers(round, rows, stats):
+            task = self._group_task(round, state, buffers, apart)
+            if relabel:
+                hostile[apart] |= _relabel(task, list(range(len(apart))), relabel)
+            if objective and (objective.loss or objective.project):
+                hostile[apart] = True
+            rows[apart], stats[apart] = self._run(task, len(apart), objective)
+        return ClientUpdates(rows, stats), hostile
+
+    def _skips_attackers(self, round: Round, rows: Tensor, stats: Tensor) -> bool:
+        """Whether the attack has the two finite benign updates that let it ignore its own."""
+        if not self._may_skip_attackers:
+            return False
+        finite = (finite_rows(rows) & finite_rows(stats)).cpu().numpy()
+        return bool(finite[~round.malicious].sum() >= 2)
 
     def _joined(self, models: Sequence[ClientUpdates], shape: torch.Size) -> tuple[Tensor, Tensor]:
         if [model.rows.shape for model in models] != [(1, shape[1])] * shape[0]:
@@ -183,26 +188,24 @@ class Clients:
         rows, stats = (torch.cat(parts).detach() for parts in zip(*models, strict=True))
         return rows, stats
 
-    def _train_apart(
-        self,
-        round: Round,
-        state: State,
-        group: list[int],
-        objective: Objective | StackObjective | None,
-        relabel: Callable[[Tensor], Tensor] | None,
-    ) -> list[Tensor]:
-        m, engine = len(group), self.engine
+    def _run(
+        self, task: LocalTraining, count: int, objective: Objective | StackObjective | None = None
+    ) -> ClientUpdates:
+        """Train, and return the updates of the first `count` clients. The others are padding."""
+        engine = self.engine
         if isinstance(objective, Objective):
             objective, engine = objective.for_one(), self.looped
-        schedules = [round.schedules[position] for position in group]
-        size = self._multiple * math.ceil(m / self._multiple)
-        task = self._task(round.number, state, schedules, round.buffers[group], size)
-        if relabel:
-            round.hostile[group] |= _relabel(task, list(range(m)), relabel)
         if objective and (objective.loss or objective.project):
-            round.hostile[group] = True
             task = replace(task, objective=objective)
-        return [part[:m] for part in engine.train(task)]
+        return ClientUpdates(*engine.train(task)).take(slice(count))
+
+    def _group_task(
+        self, round: Round, state: State, buffers: Tensor, group: list[int]
+    ) -> LocalTraining:
+        """Describe the training of the clients at these positions of the round."""
+        schedules = [round.schedules[position] for position in group]
+        size = self._multiple * math.ceil(len(group) / self._multiple)
+        return self._task(round.number, state, schedules, buffers[group], size)
 
     def _task(
         self, number: int, state: State, schedules: list[Schedule], buffers: Tensor, size: int = 0

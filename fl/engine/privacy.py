@@ -13,7 +13,7 @@ from fl.settings.schema import Settings
 from fl.streams import stream
 
 
-class Mechanism:
+class GaussianMechanism:
     """BatchNorm's counters tell how long a client trained, so they are never passed on."""
 
     def __init__(self, settings: Settings, network: Network) -> None:

@@ -1,64 +1,78 @@
-"""One round's clients, and what becomes of them as the round goes on."""
+"""The records that the steps of a round pass on, and the sampling of its clients."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fl.attacks.base import ClientUpdates
-from fl.defenses.base import Server
 from fl.engine.data.batches import Schedule, schedule
 from fl.engine.data.federation import Federation
 from fl.settings.schema import Settings
 from fl.streams import stream
 
 
-@dataclass
+@dataclass(frozen=True)
 class Round:
+    """Who takes part in a round, and which batches they train on."""
+
     number: int
     sampled: np.ndarray
-    """The clients that were asked, in random order."""
+    """The ids of the clients that the server asked, in random order."""
     present: np.ndarray
-    """Which of those answer. Everything below has an entry for each that does."""
+    """A mask of the sampled clients that answer. The others have dropped out."""
     malicious: np.ndarray
-    """Who is an attacker, if this round is attacked."""
+    """A mask of the answering clients that attack in this round."""
     schedules: list[Schedule]
+    """The batches of each answering client."""
     notes: list[str] = field(default_factory=list)
-    server: Server | None = None
-    """What the defense sees, once the attack or the defense has asked for it."""
-    recalled: dict[str, Any] = field(default_factory=dict)
-    """What an attack's queries of the defense have in common."""
-    buffers: Tensor = field(init=False)
-    """The statistics and counters that each starts from."""
-    sent: ClientUpdates = field(init=False)
-    """Only the round holds the updates, so replacing them frees their memory."""
-    hostile: Tensor = field(init=False)
-    """Whose update differs from an honest one. An attacker may lie low."""
+    """Any step may add a line here, for the `notes` column of rounds.csv."""
 
     @property
     def clients(self) -> np.ndarray:
+        """The ids of the clients that answer."""
         return self.sampled[self.present]
 
 
-class Draws:
-    """Each round as it begins. It follows from the seed alone, so it can be drawn ahead."""
+@dataclass
+class RoundUpdates:
+    """What the round's clients send to the server, with a row for each that answers."""
+
+    sent: ClientUpdates
+    hostile: Tensor
+    """A mask of the updates that differ from honest ones. An attacker may send an honest one."""
+    start_buffers: Tensor
+    """The BatchNorm statistics and counters with which each client began to train."""
+
+    def release(self) -> ClientUpdates:
+        """Remove `sent` from this record and return it.
+
+        The updates are the largest tensor of a round. A step that replaces them calls this, so
+        that their memory is freed although its caller still refers to the record.
+        """
+        sent = self.sent
+        del self.sent
+        return sent
+
+
+class RoundSampler:
+    """RoundSampler each round's clients, dropouts and batches. They depend only on the seed."""
 
     def __init__(self, settings: Settings, federation: Federation, device: torch.device) -> None:
         self._settings, self._federation, self._gpu = settings, federation, device.type == "cuda"
-        self._ahead: dict[int, Round] = {}
+        self._prefetched: dict[int, Round] = {}
 
-    def take(self, number: int) -> Round:
-        return self._ahead.pop(number, None) or self._draw(number)
+    def draw(self, number: int) -> Round:
+        return self._prefetched.pop(number, None) or self._draw(number)
 
-    def prepare(self, number: int) -> None:
-        """While a GPU trains, the host is free to draw a later round."""
+    def prefetch(self, number: int) -> None:
+        """Draw a later round on the host while the GPU is still busy with this one."""
         if self._gpu:
-            self._ahead[number] = self._draw(number)
+            self._prefetched[number] = self._draw(number)
 
     def unattacked(self, number: int) -> Round:
-        """The same round with every client honest."""
+        """Draw the same round with every client honest."""
         return self._draw(number, attacked=False)
 
     def _draw(self, number: int, attacked: bool = True) -> Round:

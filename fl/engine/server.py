@@ -1,6 +1,8 @@
 """The server's side of a round: screening the updates, and stepping the global model."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 
@@ -10,15 +12,14 @@ from torch import Tensor
 
 from fl.attacks.base import ClientUpdates
 from fl.defenses.apply import Outcome, defend
-from fl.defenses.base import Defense, Server
+from fl.defenses.base import Defense, Server, ServerData
 from fl.defenses.stages import run_broadcast
 from fl.engine.clients import Clients
 from fl.engine.data.batches import to_device
 from fl.engine.data.federation import Federation
-from fl.engine.privacy import Mechanism
-from fl.engine.round import Round
+from fl.engine.privacy import GaussianMechanism
+from fl.engine.round import Round, RoundUpdates
 from fl.engine.state import Model, State
-from fl.engine.tally import tallied
 from fl.models.network import Network
 from fl.settings.schema import Settings
 from fl.settings.server import ServerOptimizer
@@ -33,68 +34,62 @@ class FederatedServer:
         self._settings, self._defense = settings, settings.defense
         self._federation, self._network, self._clients = federation, network, clients
         self._whole = settings.update_vector == "state_dict"
-        self._privacy = Mechanism(settings, network) if settings.dp else None
+        self._privacy = GaussianMechanism(settings, network) if settings.dp else None
 
-    def server(self, round: Round, state: State) -> Server:
-        """What the defense sees in this round."""
-        if round.server is None:
-            federation, device = self._federation, state.weights.device
-            round.server = Server(
-                round=round.number,
-                clients=to_device(round.clients, device),
-                sizes=to_device(federation.sizes[round.clients], device),
-                weights=state.vector(self._whole),
-                stats=state.stats,
-                rng=stream(self._settings.seed, "defense", round.number),
-                memory=state.defense_memory,
-                notes=round.notes,
-                network=self._network,
-                auxiliary=federation.auxiliary,
-                pool=federation.pool_batch,
-                train=cache(partial(self._clients.train_server, round.number, state)),
-                by_size=self._settings.weighting == "size",
-            )
-        return round.server
+    def view(self, round: Round, state: State) -> Server:
+        """Collect what the defense may see in this round."""
+        federation, device = self._federation, state.weights.device
+        return Server(
+            round=round.number,
+            clients=to_device(round.clients, device),
+            sizes=to_device(federation.sizes[round.clients], device),
+            weights=state.vector(self._whole),
+            stats=state.stats,
+            rng=stream(self._settings.seed, "defense", round.number),
+            memory=state.defense_memory,
+            notes=round.notes,
+            network=self._network,
+            data=ServerData(federation.auxiliary, federation.pool_batch),
+            train=cache(partial(self._clients.train_server, round.number, state)),
+            by_size=self._settings.weighting == "size",
+        )
 
-    def broadcast(self, round: Round, state: State) -> None:
-        """Let the defense change the global parameters before anyone receives them."""
+    def broadcast(self, round: Round, state: State) -> Server:
+        """Let the defense change the global parameters, and return its view of the round."""
+        view = self.view(round, state)
         if not self._defense.broadcasts:
-            return
+            return view
         rng = stream(self._settings.seed, "broadcast", round.number)
-        before = replace(self.server(round, state), rng=rng)
-        with tallied(before, state) as server:
-            state.weights = run_broadcast(self._defense, server)[: len(state.weights)]
-        round.server = None  # It showed the old parameters, and may have trained from them.
-        self.server(round, state).remarks.extend(before.remarks)
+        with _counting_data_usage(replace(view, rng=rng), state) as counted:
+            state.weights = run_broadcast(self._defense, counted)[: len(state.weights)]
+        # The first view holds the old parameters, and may have cached updates trained from them.
+        return replace(self.view(round, state), remarks=view.remarks)
 
-    def screen(self, round: Round, state: State) -> Outcome:
-        round.recalled.clear()
+    def aggregate(self, updates: RoundUpdates, round: Round, state: State, view: Server) -> Outcome:
+        """Run the cell's defense on the round's updates."""
         truth = to_device(round.malicious, state.weights.device)
-        with tallied(self.server(round, state), state) as server:
-            return self._defend(self._defense, round.sent, server, truth)
+        with _counting_data_usage(view, state) as counted:
+            return self._defend(self._defense, updates.sent, counted, truth)
 
-    def rehearse(
-        self,
-        round: Round,
-        state: State,
-        sent: ClientUpdates,
-        clients: np.ndarray,
-        defense: Defense | None,
+    def simulate(
+        self, sent: ClientUpdates, clients: np.ndarray, defense: Defense | None, view: Server
     ) -> Outcome:
-        """Run a copy of a defense on rows that stand for these clients."""
-        server, device = self.server(round, state), state.weights.device
-        double = replace(
-            server,
+        """Answer an attack's query: run `defense`, or else the cell's, on these clients' rows.
+
+        The query has its own memory, notes and random stream, so it changes nothing in the cell.
+        """
+        device = sent.rows.device
+        private = replace(
+            view,
             clients=to_device(clients, device),
             sizes=to_device(self._federation.sizes[clients], device),
-            rng=stream(self._settings.seed, "rehearsal", round.number),
-            memory={} if defense else copy.deepcopy(server.memory),
+            rng=stream(self._settings.seed, "rehearsal", view.round),
+            memory={} if defense else copy.deepcopy(view.memory),
             notes=[],
             remarks=[],
-            recalled=round.recalled,
         )
         truth = to_device(np.isin(clients, self._federation.attackers), device)
-        return self._defend(defense or self._defense, sent, double, truth)
+        return self._defend(defense or self._defense, sent, private, truth)
 
     def _defend(
         self, defense: Defense, sent: ClientUpdates, server: Server, truth: Tensor
@@ -103,7 +98,7 @@ class FederatedServer:
         rows = self._privacy.clipped(sent.rows) if self._privacy else sent.rows
         return defend(defense, rows, sent.stats, told)
 
-    def step(self, round: Round, state: State, outcome: Outcome) -> Model:
+    def step(self, outcome: Outcome, round: Round, state: State) -> Model:
         """The next global model. Only the parameters go through the server's optimiser."""
         s, aggregate = self._settings, outcome.update.clone()  # A view would keep every row alive.
         if self._privacy:
@@ -120,6 +115,22 @@ class FederatedServer:
         direction = _direction(s.server_optimizer, aggregate, state.server_memory)
         model = Model(state.weights + s.server_lr * direction, stats, counters)
         return self._privacy.valid(model, state.model) if self._privacy else model
+
+
+@contextmanager
+def _counting_data_usage(view: Server, state: State) -> Iterator[Server]:
+    """Give the defense a view that counts its use of the server's data, for `server_examples`.
+
+    What an attack's queries or the records read through other views does not count.
+    """
+    data, train = ServerData(view.data.auxiliary, view.data.pool), view.need("train")
+
+    def counted_train(size: int) -> Tensor:
+        data.train_sizes.append(size)
+        return train(size)
+
+    yield replace(view, data=data, train=counted_train)
+    state.server_examples = max(state.server_examples, data.examples_used())
 
 
 def _direction(rule: ServerOptimizer, aggregate: Tensor, memory: dict[str, Tensor]) -> Tensor:

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 
 from fl.data.examples import Dataset
-from fl.engine.attackers.control import ControlRun
-from fl.engine.attackers.side import Attackers
-from fl.engine.attackers.triggers import Triggers
+from fl.engine.attackers.adversary import Attackers
+from fl.engine.attackers.triggers import ControlRun, Triggers
 from fl.engine.attackers.workshop import Workshops
 from fl.engine.clients import Clients
 from fl.engine.data.federation import Federation
@@ -17,7 +16,7 @@ from fl.engine.metrics.clock import Clock
 from fl.engine.metrics.evaluation import Evaluator
 from fl.engine.metrics.recorder import MetricsRecorder
 from fl.engine.preflight import network_for
-from fl.engine.round import Draws
+from fl.engine.round import RoundSampler
 from fl.engine.server import FederatedServer
 from fl.engine.state import State
 from fl.models.fast_paths import FastPaths
@@ -42,13 +41,15 @@ class Simulation:
         network.screening = self.paths.screening
         self.state = State(network.weights(), network.stats(), network.counters())
         seen = WholeNetwork(network) if s.update_vector == "state_dict" else network
-        self.draws = Draws(s, federation, device)
+        self.sampler = RoundSampler(s, federation, device)
         self.clients = Clients(s, federation, network, choice, self.paths)
-        self.coordinator = FederatedServer(s, federation, seen, self.clients)
+        self.server = FederatedServer(s, federation, seen, self.clients)
         workshops = Workshops(federation, network, self.clients)
         triggers = Triggers(s, federation, workshops)
-        self._attackers = Attackers(s, seen, self.clients, self.coordinator, workshops, triggers)
-        self._twin = ControlRun(triggers.with_twin, self.draws, self.clients, self.coordinator)
+        self._attackers = Attackers(s, seen, self.clients, self.server, workshops, triggers)
+        self._control = ControlRun(
+            triggers.has_control_run, self.sampler, self.clients, self.server
+        )
         evaluator = Evaluator(federation, network, self.clients.engine)
         self.recorder = MetricsRecorder(s, federation, evaluator, triggers)
         self._clock = Clock(device)
@@ -59,27 +60,33 @@ class Simulation:
 
     def advance(self) -> dict[str, Any]:
         """Run the next round, and return its row of rounds.csv."""
-        state = self.state
+        state, attackers, server = self.state, self._attackers, self.server
         with self._clock.round(state.timings) as phase:
             with phase("training"):
-                round = self.draws.take(state.round + 1)
+                round = self.sampler.draw(state.round + 1)
                 self._seed_plugins(round.number, "broadcast")
-                self._twin.advance(round, state)
+                self._control.advance(round, state)
             with phase("defense"):
-                self.coordinator.broadcast(round, state)
+                server_view = server.broadcast(round, state)
             with phase("training"):
-                view = self._attackers.receive(round, state)
-                self.clients.train(round, state, view)
+                attack_view = attackers.receive(round, state)
+                updates = self.clients.train(round, state, attack_view)
             with phase("attack"):
-                self.draws.prepare(round.number + 1)
+                self.sampler.prefetch(round.number + 1)
                 self._seed_plugins(round.number, "updates")
-                self._attackers.rewrite(round, state, view)
+                updates = attackers.rewrite(updates, round, state, attack_view, server_view)
             with phase("defense"):
-                outcome = self.coordinator.screen(round, state)
-                model = self.coordinator.step(round, state, outcome)
+                outcome = server.aggregate(updates, round, state, server_view)
+                model = server.step(outcome, round, state)
             with phase("evaluation"):
-                row = self.recorder.measure(round, state, outcome, model)
-        state.remarks += [remark for remark in self.paths.remarks if remark not in state.remarks]
+                row, diverged = self.recorder.measure(
+                    model, outcome, updates, round, state, server_view
+                )
+        state.adopt(model, diverged)
+        state.rounds.append(row)
+        state.remarks = list(
+            dict.fromkeys(state.remarks + server_view.remarks + self.paths.remarks)
+        )
         return row
 
     def _seed_plugins(self, round: int, stage: str) -> None:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fl.defenses.numerics import finite_rows
+
 
 class Model(NamedTuple):
     weights: Tensor
@@ -60,6 +62,12 @@ class State:
     def model(self, model: Model) -> None:
         self.weights, self.stats, self.counters = model
 
+    def adopt(self, model: Model, diverged: bool) -> None:
+        """Make a round's new model the global one. If it has diverged, the last one stays."""
+        self.diverged = diverged
+        if not diverged:
+            self.model = model
+
     @property
     def buffers(self) -> Tensor:
         return torch.cat([self.stats, self.counters])
@@ -76,3 +84,25 @@ class State:
     @property
     def seconds(self) -> float:
         return sum(timing["round"] for timing in self.timings)
+
+
+class ClientMemory:
+    """A row for each client, made when it first takes part. A row never becomes non-finite."""
+
+    def __init__(self, state: State, kind: str, first: Tensor) -> None:
+        self._rows: dict[int, Tensor] = state.client_memory.setdefault(kind, {})
+        self._first = first
+
+    def read(self, clients: list[int]) -> Tensor:
+        return torch.stack([self._rows.get(client, self._first) for client in clients])
+
+    def write(self, clients: list[int], rows: Tensor) -> None:
+        for client, row, finite in zip(clients, rows, finite_rows(rows).tolist(), strict=True):
+            if finite:
+                self._rows[client] = row.clone()
+
+    def smooth(self, clients: list[int], rows: Tensor, beta: float) -> None:
+        """Replace each row u by its client's momentum, `β·m + (1 − β)·u`, and keep that."""
+        for client, row in zip(clients, rows, strict=True):
+            row.lerp_(self._rows.get(client, self._first), beta)
+        self.write(clients, rows)

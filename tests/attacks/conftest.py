@@ -8,7 +8,7 @@ from fl.attacks.base import ClientUpdates, DataView, UpdatesView, View
 from fl.attacks.workshop import Data
 from fl.data.examples import Dataset, Examples
 from fl.defenses.apply import defend
-from fl.defenses.base import Server
+from fl.defenses.base import Server, ServerData
 from fl.models.network import Network
 from fl.settings import registry
 from fl.settings.method import Context
@@ -81,7 +81,7 @@ class Round:
             stats=self.view.stats,
             rng=np.random.default_rng(0),
             network=network,
-            auxiliary=(probes, torch.arange(3)),
+            data=ServerData(auxiliary=(probes, torch.arange(3))),
             train=lambda _: known.mean(0).nan_to_num() if len(known) else own[0].float(),
         )
 

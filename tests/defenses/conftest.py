@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from fl.defenses.apply import defend
-from fl.defenses.base import Server
+from fl.defenses.base import Server, ServerData
 from fl.defenses.stages import run_broadcast
 from fl.models.network import Network
 from fl.settings import registry
@@ -54,8 +54,7 @@ class Bench:
             stats=self.network.stats(),
             rng=np.random.default_rng(0),
             network=self.network,
-            auxiliary=(self.x[:3], self.y[:3]),
-            pool=(self.x, self.y),
+            data=ServerData(auxiliary=(self.x[:3], self.y[:3]), pool=(self.x, self.y)),
             train=lambda _: self.direction,
             malicious=torch.zeros(n, dtype=torch.bool),
         )

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cosine
 from scipy.stats import median_abs_deviation
 
 import fl
+from fl.defenses.base import ServerData
 from fl.settings import registry
 from fl.settings.method import Context
 
@@ -134,7 +135,8 @@ def test_a_record_follows_its_client_and_fades(bench):
 
 def test_it_uses_one_example_a_class_and_no_count_of_attackers(bench):
     asked = []
-    server = bench.server(11, pool=None, train=lambda size: asked.append(size) or bench.direction)
+    data = ServerData(auxiliary=(bench.x[:3], bench.y[:3]))
+    server = bench.server(11, data=data, train=lambda size: asked.append(size) or bench.direction)
     bench.run("gauntlet", bench.rows(), server=server)
     assert set(asked) == {3}
     few, many = (

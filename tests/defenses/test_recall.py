@@ -13,8 +13,8 @@ class Rows:
 
 
 class Server:
-    def __init__(self, recalled):
-        self.recalled = recalled
+    def __init__(self, cache):
+        self.query_cache = cache
 
 
 def test_only_rows_that_changed_are_measured_again():

@@ -8,7 +8,7 @@ import torch
 from scipy.stats import hypergeom
 
 import fl
-from fl.engine.attackers import side as attackers
+from fl.engine.attackers import adversary as attackers
 from fl.settings import registry
 from fl.store.identity import Cell
 from tests.cheap import cheap

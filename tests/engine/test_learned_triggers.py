@@ -42,7 +42,7 @@ def simulated(given):
 
 
 def view_of(simulation):
-    return simulation._attackers.receive(simulation.draws.take(1), simulation.state)
+    return simulation._attackers.receive(simulation.sampler.draw(1), simulation.state)
 
 
 def logits_of(weights, x):

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import fl
-from fl.defenses.base import Server
+from fl.defenses.base import Server, ServerData
 from fl.engine.metrics import records
 from fl.engine.metrics.records import Snapshot, measure
 from fl.errors import InputError
@@ -41,8 +41,7 @@ def snapshot():
         stats=torch.zeros(0),
         rng=np.random.default_rng(0),
         network=Network(model(), input_shape=(4,)),
-        auxiliary=(x[:CLASSES], y[:CLASSES]),
-        pool=(x, y),
+        data=ServerData(auxiliary=(x[:CLASSES], y[:CLASSES]), pool=(x, y)),
     )
     rows = torch.randn(CLIENTS, len(weights))
     rows[:2] = -0.25 * rows[2].sign()

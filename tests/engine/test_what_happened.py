@@ -1,6 +1,7 @@
 """Detection rates count what really happened, and a run remarks on what deserves a look."""
 
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 
 import fl
 from fl.attacks.base import Objective
+from fl.engine.clients import Clients
 from fl.settings import registry
 from fl.store.folder import CellFolder
 from tests.cheap import cheap
@@ -227,3 +229,25 @@ def test_no_huge_number_gives_a_traceback(tiny):
         except Exception as error:
             statuses.add(f"{change}: {error}")
     assert statuses == {"done", "diverged", "refused"}
+
+
+@pytest.mark.parametrize("knowledge", ["benign", "own"])
+def test_the_trained_updates_are_freed_before_the_attack_runs(tiny, knowledge, monkeypatch):
+    train, storages, alive = Clients.train, [], []
+
+    def watched(*arguments):
+        updates = train(*arguments)
+        storages.append(weakref.ref(updates.sent.rows.untyped_storage()))
+        assert storages[-1]() is not None
+        return updates
+
+    @fl.register
+    class Looking(fl.Attack):
+        name = "looking"
+
+        def rewrite(self, trained, view):
+            alive.append(storages[-1]() is not None)
+
+    monkeypatch.setattr(Clients, "train", watched)
+    fl.run(**tiny | {"attack": "looking", "attackers": "count", "knowledge": knowledge})
+    assert alive == [False, False]

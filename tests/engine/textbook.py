@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import fl
 from fl import data
 from fl.engine.data.federation import Federation
-from fl.engine.round import Draws
+from fl.engine.round import RoundSampler
 from fl.models.building import build_network
 from fl.models.network import copied
 from fl.store.identity import Cell
@@ -23,7 +23,7 @@ class Textbook:
         s = self.settings = Cell.of(settings).settings
         self.dataset = data.load(s.dataset, s)
         self.federation = Federation(s, self.dataset, CPU, None)
-        self.draws = Draws(s, self.federation, CPU)
+        self.sampler = RoundSampler(s, self.federation, CPU)
         module = build_network(s.model, self.dataset.shape, self.dataset.classes, s.seed).module
         for parameter in module.parameters():
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
@@ -32,7 +32,7 @@ class Textbook:
     def rounds(self):
         """Each round's (client, whether it attacks, batches)."""
         for t in range(1, self.settings.rounds + 1):
-            drawn = self.draws.take(t)
+            drawn = self.sampler.draw(t)
             yield list(zip(drawn.clients.tolist(), drawn.malicious, drawn.schedules, strict=True))
 
     def state(self):

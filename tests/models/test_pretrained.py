@@ -78,7 +78,7 @@ def test_a_lora_round_is_that_of_a_peft_loop(text_cell, engine, frozen_a):
     start = PeftClassifier(folder(text_cell), frozen_a).take(ours.network.module.state_dict())
     texts, labels = ours.dataset.train
     models = []
-    for schedule in ours.draws.take(1).schedules:
+    for schedule in ours.sampler.draw(1).schedules:
         model = copy.deepcopy(start)
         optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
         for index in schedule.index:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fl.defenses.apply import defend
-from fl.defenses.base import Defense, Server
+from fl.defenses.base import Defense, Server, ServerData
 from fl.defenses.standalone.arguments import example_counts, examples, per_client, states_or_rows
 from fl.defenses.standalone.server import USUAL, trainer, with_model
 from fl.defenses.standalone.states import on_model, on_states
@@ -115,7 +115,7 @@ def aggregate(
         stats=like.new_zeros(0),
         rng=np.random.default_rng() if seed is None else stream(seed, "defense", number),
         memory=copy.deepcopy(state.get("memory", {})),
-        pool=None if auxiliary is None else examples(auxiliary, like),
+        data=ServerData(pool=None if auxiliary is None else examples(auxiliary, like)),
     )
     result: dict[str, torch.Tensor] | None
     with torch.no_grad(), true_float32():

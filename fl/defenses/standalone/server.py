@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fl.defenses.base import Server
+from fl.defenses.base import Server, ServerData
 from fl.defenses.standalone.states import StateDict
 from fl.errors import InputError
 from fl.lazy import torch
@@ -43,7 +43,7 @@ def with_model(
     if server.pool is not None:
         x, y = server.pool
         firsts = np.sort(np.unique(y.cpu().numpy(), return_index=True)[1])
-        server = replace(server, auxiliary=(x[firsts], y[firsts]))
+        server = replace(server, data=ServerData((x[firsts], y[firsts]), (x, y)))
     with torch.inference_mode(False):  # The probe takes gradients.
         network = _network(model, states, like, embedding, shape, server.pool)
     return replace(server, network=network, weights=network.weights(), stats=network.stats())

@@ -1,5 +1,6 @@
 """Learned triggers: letting them learn, and keeping the backdoor's test images up to date."""
 
+import copy
 from dataclasses import replace
 
 import torch
@@ -7,13 +8,21 @@ import torch
 from fl.attacks.base import View
 from fl.attacks.learned import LearnedBackdoor
 from fl.engine.attackers.workshop import Workshops
+from fl.engine.clients import Clients
 from fl.engine.data.federation import Federation
-from fl.engine.round import Round
+from fl.engine.round import Round, RoundSampler
+from fl.engine.server import FederatedServer
 from fl.engine.state import State
 from fl.settings.schema import Settings
 from fl.streams import stream
 
 _AT_ONCE = 256
+"""The number of test images that are stamped in one call."""
+_CONTROL_FIELDS = (
+    *("weights", "stats", "counters", "diverged", "aggregate"),
+    *("defense_memory", "client_memory", "server_memory"),
+)
+"""The fields of `State` of which the control run has its own copy."""
 
 
 class Triggers:
@@ -22,7 +31,7 @@ class Triggers:
         backdoor = settings.watch or settings.attack
         self.measured = backdoor if isinstance(backdoor, LearnedBackdoor) else None
         """The backdoor whose success is measured, if it learns."""
-        self.with_twin = bool(self.measured and self.measured.twin)
+        self.has_control_run = bool(self.measured and self.measured.twin)
         self._outdated = True
         if self.measured and federation.backdoor:
             self._unstamped = federation.backdoor.raw(slice(None))
@@ -60,6 +69,37 @@ class Triggers:
             for x, out in zip(self._unstamped.split(_AT_ONCE), bank.x.split(_AT_ONCE), strict=True):
                 out.copy_((255 * self.measured.stamped(x, trigger)).round().movedim(-3, -1))
             self._outdated = False
+
+
+class ControlRun:
+    """Trains the same cell with no attack, beside a cell whose backdoor learns its trigger.
+
+    A learned trigger can fool even a model that was never poisoned, as an adversarial patch does.
+    Its success on this run's model is reported as `unpoisoned_success`.
+    """
+
+    def __init__(
+        self, wanted: bool, sampler: RoundSampler, clients: Clients, server: FederatedServer
+    ) -> None:
+        self._wanted = wanted
+        self._sampler, self._clients, self._server = sampler, clients, server
+
+    def advance(self, attacked: Round, original: State) -> None:
+        """Run the round with honest clients, and keep the result in `original.twin`.
+
+        Both runs are equal until a client attacks, so the control run starts only then.
+        """
+        if self._wanted and not original.twin and attacked.malicious.any():
+            original.twin = copy.deepcopy({key: getattr(original, key) for key in _CONTROL_FIELDS})
+        if not original.twin or original.twin["diverged"]:
+            return
+        state, round = State(**original.twin), self._sampler.unattacked(attacked.number)
+        server_view = self._server.broadcast(round, state)
+        updates = self._clients.train(round, state, None)
+        outcome = self._server.aggregate(updates, round, state, server_view)
+        model = self._server.step(outcome, round, state)
+        state.adopt(model, diverged=not torch.cat(model).isfinite().all())
+        original.twin = {key: getattr(state, key) for key in _CONTROL_FIELDS}
 
 
 def _detached(trigger: object) -> object:

@@ -34,13 +34,13 @@ class ClientData:
         """The streams of examples that attackers train on in attacked rounds."""
         self.added: list[Examples] = []
         """Those examples, whose positions follow the training set's."""
-        self.tainted: list[int] = []
+        self.poisoned_clients: list[int] = []
         """The attackers whose streams are other than their own data."""
         self._poison(attack, scene)
-        self.planted = backdoor.backdoor_test(scene)
-        if self.planted is None and s.watch:
+        self.backdoor_examples = backdoor.backdoor_test(scene)
+        if self.backdoor_examples is None and s.watch:
             raise InputError(f"watch needs a backdoor, and {backdoor.name} is not one.")
-        if self.planted is None and "classes" in s.record:
+        if self.backdoor_examples is None and "classes" in s.record:
             raise InputError("`record: classes` needs a backdoor: set one as `attack` or `watch`.")
 
     def streams(self, client: int, attacks: bool) -> list[np.ndarray]:
@@ -64,4 +64,4 @@ class ClientData:
                 self.added.append(Examples(x, y))
                 end += len(y)
                 if not all(map(np.array_equal, (x, y), train.take(self.own[client]))):
-                    self.tainted.append(client)
+                    self.poisoned_clients.append(client)

@@ -39,7 +39,7 @@ class Federation(ClientData):
         self.test = bank(dataset.test)
         held_out = self.partition.validation
         self.validation = bank(dataset.train.take(held_out)) if len(held_out) else None
-        self.backdoor = None if self.planted is None else bank(self.planted)
+        self.backdoor = None if self.backdoor_examples is None else bank(self.backdoor_examples)
         self.remarks = _on_cut_texts(self.bank, len(dataset.train.y)) if text else []
         if pretrained and pretrained.head_only:
             self._keep_features(pretrained.features, len(dataset.train.y))

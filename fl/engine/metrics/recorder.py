@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fl.attacks.base import ClientUpdates
 from fl.defenses.apply import Outcome
-from fl.defenses.base import Defense
+from fl.defenses.base import Defense, Server
 from fl.engine.attackers.triggers import Triggers
 from fl.engine.data.batches import to_device
 from fl.engine.data.federation import Federation
 from fl.engine.metrics import records
 from fl.engine.metrics.evaluation import Evaluator
-from fl.engine.round import Round
+from fl.engine.round import Round, RoundUpdates
 from fl.engine.state import Model, State
 from fl.metrics.lifespan import lifespan
 from fl.settings.schema import Settings
@@ -31,8 +32,20 @@ class MetricsRecorder:
         self._federation, self._evaluate, self._triggers = federation, evaluate, triggers
         self._whole = settings.update_vector == "state_dict"
 
-    def measure(self, round: Round, state: State, outcome: Outcome, model: Model) -> dict[str, Any]:
-        """Returns the round's row of rounds.csv. A model that has diverged is not adopted."""
+    def measure(
+        self,
+        model: Model,
+        outcome: Outcome,
+        updates: RoundUpdates,
+        round: Round,
+        state: State,
+        server_view: Server,
+    ) -> tuple[dict[str, Any], bool]:
+        """Return the round's row of rounds.csv, and whether the new `model` has diverged.
+
+        `state` still holds the model from before the round. The defense's verdicts and the
+        optional records are added to its histories.
+        """
         s, t = self._settings, round.number
         due, measures = t % s.eval_every == 0 or t == s.rounds, {}
         if due:
@@ -41,7 +54,7 @@ class MetricsRecorder:
             self._triggers.stamp_test(state)
             measures["attack_success"] = self._evaluate.success(model.weights, model.stats)
         scores = outcome.shares * math.nan if outcome.scores is None else outcome.scores
-        columns = (outcome.kept, outcome.finite, round.hostile, scores, outcome.shares)
+        columns = (outcome.kept, outcome.finite, updates.hostile, scores, outcome.shares)
         finite, verdicts, *values = _downloaded(
             torch.cat(model).isfinite().all(),
             torch.stack([column.float() for column in columns]),
@@ -51,19 +64,14 @@ class MetricsRecorder:
         measured = dict(zip(measures, map(float, values), strict=True))
         # A negative variance spoils the outputs, but not the training, which does not use it.
         spoiled = not math.isfinite(measured.get("loss", 0)) and not self._whole
-        state.diverged = honest_all_failed or not finite or spoiled
-        if due and s.record and not state.diverged:
-            self._record(round, state, model)
-        if state.diverged:
+        diverged = honest_all_failed or not finite or spoiled
+        if due and s.record and not diverged:
+            self._record(model, updates.sent, round, state, server_view)
+        if diverged:
             measures = self._measures(state, state.weights[None], state.stats)
             measured = {name: float(value) for name, value in measures.items()}
             round.notes.append("diverged; the measures are those of the model before this round")
-        else:
-            state.model = model
-        assert round.server is not None
-        state.remarks = list(dict.fromkeys(state.remarks + round.server.remarks))
-        state.rounds.append(row | measured | {"notes": "; ".join(round.notes)})
-        return state.rounds[-1]
+        return row | measured | {"notes": "; ".join(round.notes)}, diverged
 
     def final_answers(self, state: State) -> np.ndarray:
         """Those on the test set from which the last round's accuracy was counted."""
@@ -76,9 +84,10 @@ class MetricsRecorder:
     def _measures(self, state: State, models: Tensor, stats: Tensor) -> dict[str, Tensor]:
         self._triggers.stamp_test(state)
         measures = self._evaluate(models, stats)
-        if twin := state.twin:
-            measures["unpoisoned_success"] = self._evaluate.success(twin["weights"], twin["stats"])
-        elif self._triggers.with_twin:
+        if control := state.twin:
+            success = self._evaluate.success(control["weights"], control["stats"])
+            measures["unpoisoned_success"] = success
+        elif self._triggers.has_control_run:
             measures["unpoisoned_success"] = measures["attack_success"]
         return measures
 
@@ -127,19 +136,20 @@ class MetricsRecorder:
             voters = self._defense.voters(model.weights, stream(self._settings.seed, "voters"))
         return model.weights[None] if voters is None else voters
 
-    def _record(self, round: Round, state: State, model: Model) -> None:
-        assert round.server is not None
+    def _record(
+        self, model: Model, sent: ClientUpdates, round: Round, state: State, server_view: Server
+    ) -> None:
         device, bank = model.weights.device, self._federation.backdoor
         snapshot = records.Snapshot(
-            round.server,
-            *round.sent,
+            server_view,
+            *sent,
             malicious=to_device(_by_sampled(round, round.malicious, False), device),
             weights=torch.cat(model) if self._whole else model.weights,
             new_stats=model.stats,
             backdoor=None if bank is None else (bank.inputs(slice(None)), bank.y),
         )
         if not round.present.all():  # A dropout is recorded like an update that is not finite.
-            rows, stats = (_by_sampled(round, part.cpu().numpy(), math.nan) for part in round.sent)
+            rows, stats = (_by_sampled(round, part.cpu().numpy(), math.nan) for part in sent)
             snapshot = replace(
                 snapshot, rows=to_device(rows, device), stats=to_device(stats, device)
             )

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.defenses.apply import Outcome
-from fl.defenses.base import Defense
+from fl.defenses.base import Defense, Server
 from fl.engine.attackers.triggers import Triggers
 from fl.engine.attackers.workshop import Workshops
 from fl.engine.clients import Clients
 from fl.engine.data.batches import to_device
-from fl.engine.round import Round
+from fl.engine.round import Round, RoundUpdates
 from fl.engine.server import FederatedServer
 from fl.engine.state import State
 from fl.errors import InputError
@@ -32,14 +32,15 @@ class Attackers:
         settings: Settings,
         network: Network,
         clients: Clients,
-        coordinator: FederatedServer,
+        server: FederatedServer,
         workshops: Workshops,
         triggers: Triggers,
     ) -> None:
         assert isinstance(settings.attack, Attack)
         self._settings, self._attack, self._network = settings, settings.attack, network
-        self._clients, self._coordinator = clients, coordinator
+        self._clients, self._server = clients, server
         self._workshops, self._triggers = workshops, triggers
+        self._attacker_ids = workshops.federation.attackers
         self._whole = settings.update_vector == "state_dict"
 
     def receive(self, round: Round, state: State) -> View:
@@ -64,61 +65,79 @@ class Attackers:
         self._triggers.learn(round, state, view)
         return view
 
-    def rewrite(self, round: Round, state: State, view: View) -> None:
-        """Let the attack replace its rows, showing it only what the cell grants."""
+    def rewrite(
+        self, updates: RoundUpdates, round: Round, state: State, view: View, server_view: Server
+    ) -> RoundUpdates:
+        """Return the round's updates with the attackers' rows replaced by the attack.
+
+        The attack sees only what the `knowledge` setting allows. To save memory, the `updates`
+        that were passed in are released, and must not be used again.
+        """
         if not round.malicious.any() or type(self._attack).rewrite is Attack.rewrite:
-            return
+            return updates
         sees_benign = self._settings.knowledge == "benign"
-        sent, clients, malicious = round.sent, round.clients, round.malicious
+        sent, clients, malicious = updates.release(), round.clients, round.malicious
         known = ~malicious if sees_benign else malicious
         if not sees_benign and self._attack.reads_updates():
-            absent, theirs = self._clients.train_absent_attackers(round, state)
-            sent = ClientUpdates(*map(torch.cat, zip(sent, theirs, strict=True)))
-            clients = np.concatenate([clients, absent])
-            known = np.concatenate([known, np.ones(len(absent), bool)])
-        # A client that overflowed is dropped by the server, and must not blind the attackers.
+            sent, clients = self._with_absent_attackers(sent, round, state)
+            known = np.concatenate([known, np.ones(len(clients) - len(known), bool)])
+        # The server drops an update that is not finite, so the attackers leave it out too.
         finite = (sent.rows.sum(1) + sent.stats.sum(1)).isfinite().cpu().numpy()
         seen, attackers = np.flatnonzero(finite & known), np.flatnonzero(malicious)
         first, k, device = np.concatenate([seen, attackers]), len(seen), sent.rows.device
         order = np.concatenate([first, np.setdiff1d(range(len(malicious)), first)])
-        # With the rows in this order, what the attack sees and tries are views, not more copies.
-        sent = round.sent = sent.take(to_device(order, device))
-        origin = self._origin(round, state)
+        # With the known rows first and the attackers' next, each group is a slice and not a copy.
+        sent = sent.take(to_device(order, device))
+        origin = self._origin(updates, round, state)
         counters = state.counters if self._whole else None
         draft = _Draft(self._attack, sent.take(slice(len(first))), k, view, origin, counters)
-        # The defense's parameters are for a round of the real size, which may hold fewer rows.
+        # The defense's parameters suit the real round's size, so a query uses no more rows.
         tried = slice(max(0, len(first) - max(len(malicious), 2 * len(attackers))), None)
+        queried = replace(server_view, query_cache={})
 
         def simulate(candidate: ClientUpdates, defense: Defense | None) -> tuple[Outcome, Tensor]:
             draft.write(candidate)
             rows, ids = draft.sent.take(tried), clients[first][tried]
-            outcome = self._coordinator.rehearse(round, state, rows, ids, defense)
+            outcome = self._server.simulate(rows, ids, defense, queried)
             return outcome, torch.arange(len(first), device=device)[tried] >= k
 
-        update = self._coordinator.server(round, state).update
         ids = to_device(clients[seen], device)
-        trained = UpdatesView(draft.own, draft.known, sees_benign, simulate, update, ids)
+        trained = UpdatesView(draft.own, draft.known, sees_benign, simulate, queried.update, ids)
         crafted = self._attack.rewrite(trained, draft.view)
+        hostile = updates.hostile.clone()
         changed = draft.finish(draft.own if crafted is None else crafted)
-        round.hostile[to_device(attackers, device)] |= changed
+        hostile[to_device(attackers, device)] |= changed
         if crafted and self._attack.crafts:
-            self._keep(round, state, draft.sent.take(slice(k, None)))
-        # Under `knowledge: own` an attacker stands twice, and its later row is the one to send.
+            self._keep_buffers(round, state, draft.sent.take(slice(k, None)))
+        # Restore the round's order. Under `knowledge: own` an attacker has a known row and a later
+        # one of its own, and sends the later one.
         back = np.zeros(len(clients), np.int64)
         np.maximum.at(back, order, np.arange(len(order)))
-        round.sent = sent.take(to_device(back[: len(malicious)], device))
+        sent = sent.take(to_device(back[: len(malicious)], device))
+        return RoundUpdates(sent, hostile, updates.start_buffers)
 
-    def _origin(self, round: Round, state: State) -> Tensor | None:
-        """The update that stands for the model from which crafting attackers measure.
+    def _with_absent_attackers(
+        self, sent: ClientUpdates, round: Round, state: State
+    ) -> tuple[ClientUpdates, np.ndarray]:
+        """Append honest updates of the attackers outside the round. Also return each row's id."""
+        absent = np.setdiff1d(self._attacker_ids, round.clients)
+        if len(absent):
+            theirs = self._clients.train_absent(absent.tolist(), round.number, state)
+            sent = ClientUpdates(*map(torch.cat, zip(sent, theirs, strict=True)))
+        return sent, np.concatenate([round.clients, absent])
 
-        With their own buffers, they do not know the server's, and use the first attacker's.
+    def _origin(self, updates: RoundUpdates, round: Round, state: State) -> Tensor | None:
+        """Return the model that the attackers measure from, as an offset from the server's.
+
+        It is None where the two are the same. Under `client_buffers: own`, attackers never receive
+        the server's buffers, so an attack that crafts updates uses those of the first attacker.
         """
         if not (self._whole and self._attack.crafts and self._settings.client_buffers == "own"):
             return None
-        first = round.buffers[int(round.malicious.argmax())]
+        first = updates.start_buffers[int(round.malicious.argmax())]
         return torch.cat([torch.zeros_like(state.weights), first - state.buffers])
 
-    def _keep(self, round: Round, state: State, sent: ClientUpdates) -> None:
+    def _keep_buffers(self, round: Round, state: State, sent: ClientUpdates) -> None:
         """A crafted model is loaded, so its buffers become the attacker's."""
         if self._whole:
             buffers = sent.rows[:, len(state.weights) :] + state.buffers
