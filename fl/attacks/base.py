@@ -120,10 +120,6 @@ class UpdatesView:
     """The lasting id of each `known` row's client."""
 
 
-Scene, Trained = DataView, UpdatesView
-"""The names by which plugins may know them."""
-
-
 class Attack(Method):
     """Override any of the parts: poison the data, change local training, rewrite the updates."""
 

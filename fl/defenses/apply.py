@@ -33,11 +33,6 @@ class Outcome:
     higher_is_better: bool = False
     """Whether the defense trusts high `scores`, and does not suspect them."""
 
-    @property
-    def weights(self) -> torch.Tensor:
-        """The name by which plugins may know `shares`."""
-        return self.shares
-
 
 def defend(defense: Defense, rows: torch.Tensor, stats: torch.Tensor, server: Server) -> Outcome:
     """Drop non-finite rows, run the defense, and report on all n clients."""
