@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.attacks.bn_poison import BnPoison, has_statistics
-from fl.attacks.crafted import require_benign_knowledge, unit
+from fl.attacks.crafted import note_fallback, require_benign_knowledge, unit
 from fl.attacks.line_search import ORIGINS, Honest, Line, Search
 from fl.lazy import torch
 from fl.settings.method import Context
@@ -88,7 +88,7 @@ class Adaptive(Attack):
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if not len(trained.known.rows):
-            view.notes.append("adaptive knows no update: attackers sent honest ones")
+            note_fallback(self, view)
             return None
         lines, lies = _Lines(trained, view), has_statistics(view.network)
         directions = self.directions or _GOALS_OWN.get(self.goal, get_args(Direction))

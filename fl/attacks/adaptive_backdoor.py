@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from fl.attacks.base import ClientUpdates, DataView, StackObjective, Step, UpdatesView, View
-from fl.attacks.crafted import require_benign_knowledge, unit
+from fl.attacks.crafted import note_fallback, require_benign_knowledge, unit
 from fl.attacks.line_search import LOWEST, ORIGINS, Honest, Line, Search
 from fl.attacks.trigger import Trigger
 from fl.data.examples import Examples
@@ -73,7 +73,7 @@ class AdaptiveBackdoor(Trigger):
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if not len(trained.known.rows):
-            view.notes.append("adaptive_backdoor knows no update: attackers sent honest ones")
+            note_fallback(self, view)
             return None
         honest, (gradient, missing) = Honest(trained, view), _mark(view)
         mark = view.memory["mark"] = DECAY * view.memory.get("mark", 0) + unit(gradient)

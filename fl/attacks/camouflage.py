@@ -5,6 +5,7 @@ from typing import ClassVar
 from pydantic import NonNegativeFloat, PositiveInt
 
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
+from fl.attacks.crafted import note_fallback
 from fl.defenses.compass import Compass, direction_of
 from fl.defenses.numerics import norms
 from fl.lazy import torch
@@ -46,7 +47,7 @@ class Camouflage(Attack):
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         known = trained.known.rows
         if not len(known):
-            view.notes.append(f"{self.name} knows no update: attackers sent honest ones")
+            note_fallback(self, view)
             return None
         assert trained.server_update is not None
         _extend(view, "own", direction_of(trained.server_update(self.examples)))

@@ -12,6 +12,8 @@ from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
 
+NO_UPDATE, TOO_FEW_UPDATES = "knows no update", "knows too few updates"
+
 
 def mean_std(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The mean and standard deviation (ddof 1) of each column; faster on a CPU than std_mean."""
@@ -53,6 +55,18 @@ def with_mean_stats(rows: torch.Tensor, source: ClientUpdates) -> ClientUpdates:
     return ClientUpdates(rows, source.stats.mean(0).expand(len(rows), -1))
 
 
+def note_fallback(
+    attack: Attack, view: View, lack: str = NO_UPDATE, sent: str = "honest ones"
+) -> None:
+    """Note in rounds.csv that the attack lacked the updates that it needs, and what was sent."""
+    view.notes.append(f"{attack.name} {lack}: attackers sent {sent}")
+
+
+def fell_back(notes: str) -> bool:
+    """Whether a round's notes hold a line from `note_fallback`."""
+    return any(f" {lack}:" in notes for lack in (NO_UPDATE, TOO_FEW_UPDATES))
+
+
 def require_benign_knowledge(attack: Attack, context: Context) -> None:
     if context.knowledge != "benign":
         raise InputError(
@@ -77,7 +91,7 @@ class Crafted(Attack):
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if len(trained.known.rows) < self.needs:
-            view.notes.append(f"{self.name} knows too few updates: attackers sent honest ones")
+            note_fallback(self, view, TOO_FEW_UPDATES)
             return None
         source = trained.known if len(trained.known.rows) else trained.own
         return with_mean_stats(self.craft(trained, view), source)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import NonNegativeFloat
 
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
+from fl.attacks.crafted import note_fallback
 from fl.defenses.fedgram import FedGraM
 from fl.errors import InputError
 from fl.settings.method import Method
@@ -45,7 +46,7 @@ class HeadOnly(Attack):
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         rows, stats = trained.known
         if not len(rows):
-            view.notes.append("head_only knows no update: attackers sent honest ones")
+            note_fallback(self, view)
             return None
         # Dropping all but one spares the defense a copy of the survivors.
         outcome, ours = trained.simulate(trained.own, FedGraM(drop=0.99))

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fl.attacks.base import ClientUpdates, DataView, UpdatesView, View
-from fl.attacks.crafted import require_benign_knowledge, with_mean_stats
+from fl.attacks.crafted import note_fallback, require_benign_knowledge, with_mean_stats
 from fl.attacks.trigger import Trigger
 from fl.attacks.workshop import Data, Sgd
 from fl.data.examples import Examples
@@ -70,7 +70,7 @@ class Layerwise(Trigger):
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if not len(trained.known.rows):
-            view.notes.append("layerwise knows no update: attackers sent what they trained")
+            note_fallback(self, view, sent="what they trained")
             return None
         honest, poisoned = trained.known.rows.mean(0), trained.own.rows.mean(0)
         mixed = self.strength * poisoned + max(0, 1 - self.strength) * honest

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fl.models.network import Network
 
 Kind = Literal["filter", "map", "reduce"]
+Trait = Literal["drops_share", "coordinate_wise", "bounds_model", "starts_late"]
 
 _ARGUMENTS = {
     "weights": "the global model (model=)",
@@ -138,6 +139,14 @@ class Defense(Method):
     same model from clients' models as from their updates."""
     ignores_weights: ClassVar[bool] = False
     """True for a rule that goes by order or picks one row, so that weights mean nothing to it."""
+    traits: ClassVar[tuple[Trait, ...]] = ()
+    """Facts about the defense from which remarks on a cell follow. A subclass does not inherit them.
+
+    - `drops_share`: it rejects the share `drop` of the updates.
+    - `coordinate_wise`: it takes a median or a trimmed mean in each coordinate.
+    - `bounds_model`: it bounds the norm of the global model, as CRFL does.
+    - `starts_late`: it rejects nobody before round `start`, plus its `window` if it has one.
+    """
 
     def __call__(self, updates: Updates, server: Server) -> Updates | torch.Tensor:
         """The next record, or simply the (d,) aggregate. There is at least one row, all finite."""

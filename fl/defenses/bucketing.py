@@ -78,6 +78,7 @@ class Bucketing(ThenTrimmed):
 
     name = "bucketing"
     aliases = ("bucket",)
+    traits = ("coordinate_wise",)
 
     size: PositiveInt = 2
     """Updates in a group."""

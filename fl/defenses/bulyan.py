@@ -34,6 +34,7 @@ class Bulyan(Tolerant):
     kind = "reduce"
     origin_free = True
     condition = (4, 3)
+    traits = ("coordinate_wise",)
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         n = len(updates)

@@ -50,6 +50,7 @@ class ClipModel(_Ball):
 
     name = "clip_model"
     kind = "map"
+    traits = ("bounds_model",)
 
     @property
     def counts_rounds(self) -> bool:
@@ -82,6 +83,7 @@ class CRFL(Composite, _Ball):
     """
 
     name = "crfl"
+    traits = ("bounds_model",)
 
     sigma: NonNegativeFloat = 5e-5
     """The standard deviation of the noise in each round. 1e-4 for ResNet-18."""

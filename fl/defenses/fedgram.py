@@ -69,6 +69,7 @@ class GramFilter(Defense):
 
     name = "gram_filter"
     kind = "filter"
+    traits = ("drops_share",)
 
     drop: DropShare = 0.3
     """The share of the updates to drop: the paper's C. By default it is raised to cover the
@@ -111,6 +112,7 @@ class FedGraM(Composite):
 
     name = "fedgram"
     aliases = ("fedgram_avg",)
+    traits = ("drops_share",)
 
     drop: DropShare = 0.3
     """The share of the updates to drop: the paper's C. By default it is raised to cover the
@@ -140,6 +142,7 @@ class FedGraMTrim(ThenTrimmed):
     """
 
     name = "fedgram_trim"
+    traits = ("drops_share", "coordinate_wise")
 
     drop: DropShare = 0.3
     """The share of the updates to drop: the paper's C. By default it is raised to cover the

@@ -60,6 +60,7 @@ class FLDetector(Defense):
 
     name = "fldetector"
     kind = "reduce"
+    traits = ("starts_late",)
 
     rule: Literal["median", "fedavg", "trimmed_mean", "krum"] = "median"
     """The last two take their default f for the clients that are left."""

@@ -36,6 +36,7 @@ class FoundationFL(Tolerant):
     ignores_weights = True
     kind = "reduce"
     origin_free = True
+    traits = ("coordinate_wise",)
 
     copies: Share = 0.5
     """The number of copies, as a share of n."""

@@ -66,6 +66,7 @@ class IndicatorFilter(_Planting):
 
     name = "indicator_filter"
     kind = "filter"
+    traits = ("starts_late",)
 
     def broadcast(self, server: Server) -> torch.Tensor | None:
         if server.round < self.start:
@@ -160,6 +161,7 @@ class Indicator(Composite, _Planting):
     """
 
     name = "indicator"
+    traits = ("starts_late",)
 
     def parts(self) -> tuple[Defense, ...]:
         return IndicatorFilter(**self.model_dump()), FedAvg()

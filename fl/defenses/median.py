@@ -24,6 +24,7 @@ class Median(Defense):
     ignores_weights = True
     kind = "reduce"
     origin_free = True
+    traits = ("coordinate_wise",)
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         return updates.reduced_to(median(updates.rows))

@@ -33,6 +33,7 @@ class TrimmedMean(Tolerant):
     aliases = ("trimean",)
     kind = "reduce"
     origin_free = True
+    traits = ("coordinate_wise",)
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         return updates.reduced_to(trimmed_mean(updates.rows, self.usable_f(len(updates), server)))

@@ -4,12 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fl.attacks.backdoor import SCALED
+from fl.defenses.base import Trait
 from fl.settings import registry
 from fl.settings.values import floor_share, round_share
-
-_DROPPING = ("gram_filter", "fedgram", "fedgram_trim")
-_BY_ORDER = ("median", "trimmed_mean", "bucketing", "bulyan", "foundationfl", "fedgram_trim")
-"""They take a median or a trimmed mean in each coordinate."""
 
 
 def remarks_of(result: Mapping[str, Any]) -> list[str]:
@@ -45,6 +42,12 @@ def stages_of(s: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return s["defense"]["stages"] if s["defense"]["name"] == "chain" else [s["defense"]]
 
 
+def _has_trait(stage: Mapping[str, Any], trait: Trait) -> bool:
+    """Whether the stage's own class declares the trait. A plugin that is not loaded has none."""
+    entry = registry.find("defense", stage["name"])
+    return entry is not None and trait in vars(entry.value).get("traits", ())
+
+
 def _on_attack(s: Mapping[str, Any]) -> Iterator[str]:
     if s["attack"]["name"] == "none" or not s["malicious"]:
         return
@@ -56,14 +59,15 @@ def on_tolerance(s: Mapping[str, Any], attackers: Sequence[int]) -> Iterator[str
     """A remark, if some rounds held more attackers than the defense's `drop` and `f` allow for."""
     allowed, named = 0, []
     for stage in stages_of(s):
-        if stage["name"] in _DROPPING:
+        drops_share = _has_trait(stage, "drops_share")
+        if drops_share:
             allowed += floor_share(stage["drop"], s["per_round"] - allowed)
             named.append(f"drop={stage['drop']:.3g}")
         if type(stage.get("f")) is int:
             allowed += stage["f"]
             named.append(f"f={stage['f']}")
             break
-        if stage["name"].endswith("_filter") and stage["name"] not in _DROPPING:
+        if stage["name"].endswith("_filter") and not drops_share:
             return  # Nobody knows how many it lets through.
     if named and (over := sum(count > allowed for count in attackers)):
         yield (
@@ -73,7 +77,8 @@ def on_tolerance(s: Mapping[str, Any], attackers: Sequence[int]) -> Iterator[str
 
 
 def _on_training(s: Mapping[str, Any]) -> Iterator[str]:
-    if s["precision"] == "bf16" and any(stage["name"] in _BY_ORDER for stage in stages_of(s)):
+    stages = stages_of(s)
+    if s["precision"] == "bf16" and any(_has_trait(stage, "coordinate_wise") for stage in stages):
         yield (
             "A median or a trimmed mean by coordinate can lose accuracy in bf16. Compare it with "
             "precision: fp32."
@@ -88,14 +93,14 @@ def _on_training(s: Mapping[str, Any]) -> Iterator[str]:
     optimizer = s.get("server_optimizer", {"name": "sgd"})["name"]
     if optimizer != "sgd" and s["attack"].get("mode") in SCALED:
         yield f"Model replacement is scaled for a plain server step, and this one is {optimizer}."
-    bounds_model = any(stage["name"] in ("crfl", "clip_model") for stage in stages_of(s))
+    bounds_model = any(_has_trait(stage, "bounds_model") for stage in stages)
     if bounds_model and (optimizer != "sgd" or s["server_lr"] != 1):
         yield "CRFL's bound holds for the global model only under server_optimizer sgd at rate 1."
 
 
 def _on_late_defenses(s: Mapping[str, Any]) -> Iterator[str]:
     for stage in stages_of(s):
-        if stage["name"] in ("fldetector", "indicator", "indicator_filter"):
+        if _has_trait(stage, "starts_late"):
             first = stage["start"] + stage.get("window", 0)
             if first > s["rounds"]:
                 yield f"{stage['name']} rejects nobody before round {first}, after the last round."

@@ -5,15 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fl.attacks.crafted import fell_back
 from fl.data.examples import Dataset
 from fl.engine.simulation import Simulation
 from fl.engine.state import State
 from fl.metrics import privacy
 from fl.metrics.remarks import attack_is_declared, on_settings, on_tolerance
 from fl.store.identity import Cell
-
-_IGNORANT = (" knows too few updates:", " knows no update:")
-"""How attacks note that they fall back."""
 
 
 def before_training(cell: Cell, simulation: Simulation) -> list[str]:
@@ -59,10 +57,10 @@ def _on_attackers(cell: Cell, state: State) -> Iterator[str]:
     hostile, malicious = (np.stack(state.clients[key]) for key in ("hostile", "malicious"))
     if not hostile.any():
         yield "Nobody attacked: no attacker was sampled, or all sent honest updates."
-    fell_back = [any(words in row["notes"] for words in _IGNORANT) for row in state.rounds]
-    if any(fell_back):
+    fallbacks = [fell_back(row["notes"]) for row in state.rounds]
+    if any(fallbacks):
         yield (
-            f"{malicious[fell_back].sum()} of the attackers' {malicious.sum()} updates were "
+            f"{malicious[fallbacks].sum()} of the attackers' {malicious.sum()} updates were "
             "honest, since the attack knew too few updates to work from."
         )
     yield from on_tolerance(settings, hostile.sum(1).tolist())
