@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from fl.attacks.base import ClientUpdates, View
 from fl.attacks.learned import LearnedBackdoor, inside, loss_of
-from fl.attacks.stamps import Box
+from fl.attacks.triggered import Box
 from fl.attacks.workshop import Data, Sgd
 from fl.lazy import torch
 from fl.settings.registry import register

@@ -8,8 +8,7 @@ from pydantic import NonNegativeInt
 
 from fl.attacks.backdoor import MODE, Mode
 from fl.attacks.base import DataView
-from fl.attacks.stamps import Box, stamp
-from fl.attacks.triggered import Triggered
+from fl.attacks.triggered import Box, Triggered, stamp
 from fl.data.examples import Examples
 from fl.settings.registry import register
 

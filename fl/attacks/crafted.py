@@ -55,6 +55,13 @@ def with_mean_stats(rows: torch.Tensor, source: ClientUpdates) -> ClientUpdates:
     return ClientUpdates(rows, source.stats.mean(0).expand(len(rows), -1))
 
 
+def track_change(view: View) -> None:
+    """From the second attacked round on, keep the global model's last step as `change`."""
+    if "weights" in view.memory:
+        view.memory["change"] = view.weights - view.memory["weights"]
+    view.memory["weights"] = view.weights.clone()
+
+
 def note_fallback(
     attack: Attack, view: View, lack: str = NO_UPDATE, sent: str = "honest ones"
 ) -> None:

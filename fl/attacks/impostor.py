@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat
 from fl.attacks.base import ClientUpdates, UpdatesView, View
 from fl.attacks.camouflage import Camouflage
 from fl.attacks.crafted import unit
-from fl.defenses.head import head_bias
+from fl.defenses.inspection import head_bias
 from fl.lazy import torch
 from fl.settings.registry import register
 from fl.settings.values import Share

@@ -9,8 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from fl.attacks.base import ClientUpdates, DataView, View
-from fl.attacks.stamps import Box, stamp
-from fl.attacks.triggered import Triggered
+from fl.attacks.triggered import Box, Triggered, stamp
 from fl.attacks.workshop import Data
 from fl.data.examples import Examples
 from fl.errors import InputError

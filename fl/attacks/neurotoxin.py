@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from fl.attacks.base import StackObjective, View
-from fl.attacks.history import track_change
+from fl.attacks.crafted import track_change
 from fl.attacks.trigger import Trigger
 from fl.lazy import torch
 from fl.settings.registry import register

@@ -7,8 +7,7 @@ from typing import ClassVar
 from pydantic import PositiveFloat, PositiveInt
 
 from fl.attacks.base import ClientUpdates, UpdatesView, View
-from fl.attacks.crafted import Crafted, length, unit
-from fl.attacks.history import track_change
+from fl.attacks.crafted import Crafted, length, track_change, unit
 from fl.lazy import torch
 from fl.settings.registry import register
 

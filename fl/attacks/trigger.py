@@ -6,8 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, StringConstraints
 
 from fl.attacks.base import DataView
-from fl.attacks.stamps import Box, stamp, with_phrase, with_values
-from fl.attacks.triggered import Triggered
+from fl.attacks.triggered import Box, Triggered, stamp, with_phrase, with_values
 from fl.data.examples import Dataset, Examples, Kind
 from fl.errors import InputError
 from fl.settings.method import Context

@@ -11,10 +11,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from fl.bench.rounds import Section
 from fl.bench.textbook import pytorch_defaults
-from fl.bench.timing import interleaved
-from fl.bench.workloads import NEVER, Bench
+from fl.bench.workloads import NEVER, Bench, Section, interleaved
 from fl.engine.simulation import Simulation
 from fl.errors import InputError
 from fl.models.pretrained.text import NO_TOKEN

@@ -10,9 +10,7 @@ import torch
 
 from fl.attacks.base import Attack
 from fl.attacks.learned import LearnedBackdoor
-from fl.bench.rounds import Section
-from fl.bench.timing import interleaved
-from fl.bench.workloads import NEVER, Bench
+from fl.bench.workloads import NEVER, Bench, Section, interleaved
 from fl.defenses import xmam
 from fl.defenses.apply import defend
 from fl.engine.round import Round

@@ -8,9 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fl.bench.rounds import Section
-from fl.bench.timing import interleaved, seconds
-from fl.bench.workloads import Bench
+from fl.bench.workloads import Bench, Section, interleaved, seconds
 from fl.defenses.standalone import aggregate
 
 CLIENTS = (50, 500)

@@ -9,14 +9,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fl.bench.peers import PEERS, installed_peers
 from fl.bench.textbook import Textbook
-from fl.bench.timing import interleaved
-from fl.bench.workloads import CROSS_SILO, DEMO, Bench
+from fl.bench.workloads import CROSS_SILO, DEMO, Bench, Section, interleaved
 from fl.engine.metrics.clock import PHASES
 from fl.engine.runner.output import peak_memory_mb
 from fl.engine.simulation import Simulation
-
-Section = dict[str, dict[str, Any]]
-"""Rows of a table by name."""
 
 
 def cross_device(bench: Bench) -> Section:

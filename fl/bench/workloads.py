@@ -1,7 +1,10 @@
 """The cells that are timed. Random images stand in for CIFAR-10, so nothing is downloaded."""
 
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,11 @@ from fl.engine.simulation import Simulation
 from fl.models.precision import has_bf16
 from fl.store.identity import Cell
 
+Section = dict[str, dict[str, Any]]
+"""One table of the benchmark: for each row's name, its values by column."""
+
 NEVER = 10**9
+"""A round number that no benchmark reaches."""
 CROSS_DEVICE = {"dataset": "cifar10", "attack": "lie", "defense": "fedgram"}
 CROSS_SILO = {**CROSS_DEVICE, "model": "resnet18", "clients": 50, "eval_every": NEVER}
 DEMO = {**CROSS_DEVICE, "dataset": "digits", "clients": 40, "per_round": 20, "local_steps": 2}
@@ -52,3 +59,25 @@ def random_images() -> Dataset:
         for n in (50_000, 10_000)
     )
     return Dataset("cifar10", train, test, tuple("0123456789"), "random")
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    gpu = device.type == "cuda"
+    if gpu:
+        torch.cuda.synchronize()
+    began = time.perf_counter()
+    work()
+    if gpu:
+        torch.cuda.synchronize()
+    return time.perf_counter() - began
+
+
+def interleaved(
+    contenders: Mapping[str, Callable[[], object]], device: torch.device, repeats: int
+) -> dict[str, float]:
+    """The median seconds of each contender over `repeats` turns, after one turn of warm-up."""
+    turns = [
+        {name: seconds(work, device) for name, work in contenders.items()}
+        for _ in range(repeats + 1)
+    ]
+    return {name: median(turn[name] for turn in turns[1:]) for name in contenders}

@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat
 
 from fl.defenses.base import Defense, Server
+from fl.defenses.inspection import server_update
 from fl.defenses.numerics import column_blocks, combination, finite_rows, norms
 from fl.defenses.soft_filters import fade, trusted
 from fl.defenses.updates import Updates
-from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.registry import register
 
@@ -81,11 +81,7 @@ class Compass(Defense):
 
 
 def server_direction(updates: Updates, server: Server) -> torch.Tensor:
-    own = server.update()
-    if own.shape != updates.rows.shape[1:]:
-        raise InputError(
-            f"server_update has the shape {tuple(own.shape)}, not ({updates.rows.shape[1]},)."
-        )
+    own = server_update(updates, server)
     if not finite_rows(own[None]):
         server.notes.append("the server's update is not finite, and was left out")
     return direction_of(own)

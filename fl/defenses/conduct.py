@@ -6,7 +6,7 @@ from pydantic import PositiveFloat
 
 from fl.defenses.base import Defense, Server
 from fl.defenses.compass import MAD_TO_SIGMA, Decay, server_direction
-from fl.defenses.head import head_bias
+from fl.defenses.inspection import head_bias
 from fl.defenses.numerics import column_blocks, cosines_with
 from fl.defenses.soft_filters import fade, trusted
 from fl.defenses.updates import Updates

@@ -6,8 +6,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from fl.defenses.base import Defense, Server
-from fl.defenses.head import head_spans
-from fl.defenses.noise_inputs import noise_inputs
+from fl.defenses.inspection import head_spans, noise_inputs
 from fl.defenses.numerics import clip_factors, cosines, norms
 from fl.defenses.updates import Updates
 from fl.errors import InputError

@@ -11,7 +11,7 @@ from fl.defenses.assumed_attackers import default_drop
 from fl.defenses.base import Defense, Server
 from fl.defenses.chain import Composite
 from fl.defenses.fedavg import FedAvg
-from fl.defenses.recall import by_row
+from fl.defenses.inspection import cached_by_row
 from fl.defenses.trimmed_mean import ThenTrimmed
 from fl.defenses.updates import Updates
 from fl.errors import InputError
@@ -48,8 +48,20 @@ def gram_scores(
     return gram_norms(network.evaluate(rows, stats, x, base=weights)[1])
 
 
+class _Dropping(Defense):
+    """The parameter that FedGraM shares with its filter."""
+
+    drop: DropShare = 0.3
+    """The share of the updates to drop: the paper's C. By default it is raised to cover the
+    attackers of 99% of the cell's rounds, except under `protocol: authors`."""
+
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return default_drop(context)
+
+
 @register
-class GramFilter(Defense):
+class GramFilter(_Dropping):
     """FedGraM's filter: drop the models that separate the classes worst.
 
     Each model `w + u_i`, in eval mode and with its client's BatchNorm statistics, embeds the
@@ -71,14 +83,6 @@ class GramFilter(Defense):
     kind = "filter"
     traits = ("drops_share",)
 
-    drop: DropShare = 0.3
-    """The share of the updates to drop: the paper's C. By default it is raised to cover the
-    attackers of 99% of the cell's rounds, except under `protocol: authors`."""
-
-    @classmethod
-    def defaults(cls, context: Context) -> dict[str, Any]:
-        return default_drop(context)
-
     def survivors(self, n: int) -> int:
         return n - floor_share(self.drop, n)
 
@@ -93,12 +97,14 @@ class GramFilter(Defense):
                 "clients tie and FedGraM drops them blindly."
             )
         x, _ = server.need("auxiliary")
-        scores = by_row(self.name, partial(gram_scores, network, weights, x=x), updates, server)
+        scores = cached_by_row(
+            self.name, partial(gram_scores, network, weights, x=x), updates, server
+        )
         return updates.keep_lowest(scores, self.survivors(len(updates)))
 
 
 @register
-class FedGraM(Composite):
+class FedGraM(Composite, _Dropping):
     """Drop the models with the highest Gram scores, and average the rest.
 
     It is `gram_filter+fedavg`; `gram_filter` has the formula and the departures from the code. The
@@ -114,20 +120,12 @@ class FedGraM(Composite):
     aliases = ("fedgram_avg",)
     traits = ("drops_share",)
 
-    drop: DropShare = 0.3
-    """The share of the updates to drop: the paper's C. By default it is raised to cover the
-    attackers of 99% of the cell's rounds, except under `protocol: authors`."""
-
-    @classmethod
-    def defaults(cls, context: Context) -> dict[str, Any]:
-        return default_drop(context)
-
     def parts(self) -> tuple[Defense, ...]:
         return GramFilter(drop=self.drop), FedAvg()
 
 
 @register
-class FedGraMTrim(ThenTrimmed):
+class FedGraMTrim(_Dropping, ThenTrimmed):
     """Drop the models with the highest Gram scores, and take the trimmed mean of the rest.
 
     It is `gram_filter+trimmed_mean`. BatchNorm statistics become the median of those kept.
@@ -143,14 +141,6 @@ class FedGraMTrim(ThenTrimmed):
 
     name = "fedgram_trim"
     traits = ("drops_share", "coordinate_wise")
-
-    drop: DropShare = 0.3
-    """The share of the updates to drop: the paper's C. By default it is raised to cover the
-    attackers of 99% of the cell's rounds, except under `protocol: authors`."""
-
-    @classmethod
-    def defaults(cls, context: Context) -> dict[str, Any]:
-        return default_drop(context)
 
     def first(self) -> Defense:
         return GramFilter(drop=self.drop)

@@ -11,9 +11,8 @@ from fl.defenses.assumed_attackers import ASSUMED_SHARE
 from fl.defenses.base import Defense, Server
 from fl.defenses.fedavg import FedAvg
 from fl.defenses.krum import Krum
-from fl.defenses.lbfgs import hessian_product
 from fl.defenses.median import Median
-from fl.defenses.numerics import norms
+from fl.defenses.numerics import hessian_product, norms
 from fl.defenses.stages import run_stage
 from fl.defenses.trimmed_mean import TrimmedMean
 from fl.defenses.updates import Updates

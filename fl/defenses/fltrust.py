@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import PositiveInt
 
 from fl.defenses.base import Defense, Server
+from fl.defenses.inspection import server_update
 from fl.defenses.numerics import cosines_with, finite_rows, norms
 from fl.defenses.updates import Updates
-from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
 from fl.settings.registry import register
@@ -51,11 +51,7 @@ class FLTrust(Defense):
         return {"examples": 200, "enlarge": False, "divide_twice": True} if authors else {}
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
-        own = server.need("train")(server.pool_size(self.examples))
-        if own.shape != updates.rows.shape[1:]:
-            raise InputError(
-                f"server_update has the shape {tuple(own.shape)}, not ({updates.rows.shape[1]},)."
-            )
+        own = server_update(updates, server, server.pool_size(self.examples))
         own = torch.where(finite_rows(own[None]), own, 0.0)
         cosines = cosines_with(updates.rows, own)
         trust, factors = cosines.clamp(min=0), norms(own[None]) / norms(updates.rows)

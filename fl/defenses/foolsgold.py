@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from fl.defenses.base import Defense, Server
-from fl.defenses.head import head_spans
+from fl.defenses.inspection import head_spans
 from fl.defenses.numerics import cosines
 from fl.defenses.updates import Updates
 from fl.lazy import torch

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from fl.defenses.base import Defense, Server
 from fl.defenses.chain import Composite
 from fl.defenses.fedavg import FedAvg
-from fl.defenses.noise_inputs import noise_inputs
+from fl.defenses.inspection import noise_inputs
 from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch

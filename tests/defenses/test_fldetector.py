@@ -11,7 +11,7 @@ from torch import nn
 import fl
 from fl import data
 from fl.defenses.fldetector import _split, _two_means
-from fl.defenses.lbfgs import hessian_product
+from fl.defenses.numerics import hessian_product
 from fl.engine.hardware import configured
 from fl.engine.simulation import Simulation
 from fl.settings.resolve import resolve

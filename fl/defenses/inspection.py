@@ -1,0 +1,78 @@
+"""The last layer's part of an update, for defenses that read it class by class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fl.defenses.base import Server
+from fl.defenses.updates import Updates
+from fl.errors import InputError
+from fl.lazy import torch
+from fl.streams import torch_generator
+
+if TYPE_CHECKING:
+    from fl.models.network import Network
+
+
+def head_spans(network: Network, reader: str) -> tuple[slice, slice | None]:
+    """Where the head's weight matrix lies in an update, and its bias if it trains one."""
+    layer = network.module.get_submodule(network.layout.head or network.require_embedding())
+    spans = dict(zip(map(id, network.parameters), network.trainable.values(), strict=True))
+    weight, bias = (spans.get(id(getattr(layer, name, None))) for name in ("weight", "bias"))
+    if weight is None:
+        raise InputError(
+            f"{reader} reads the updates of the last layer's weight matrix, and this model does "
+            "not train one. Let a plain, unfrozen nn.Linear give the logits."
+        )
+    return weight, bias
+
+
+def head_bias(network: Network) -> slice | None:
+    """Where the head's bias lies in an update, if the model has a head that trains one."""
+    head = network.layout.head
+    return None if head is None else network.trainable.get(f"{head}.bias".lstrip("."))
+
+
+def noise_inputs(server: Server, count: int, rng: np.random.Generator) -> torch.Tensor:
+    """A batch that is uniform in [0, 1], or over the tokens, and the same on every device."""
+    network, like = server.need("network"), server.need("weights")
+    if (shape := network.input_shape) is None:
+        raise InputError(
+            "This defense needs the shape of one input (input_shape=, or auxiliary=(x, y))."
+        )
+    uniform = torch.rand(count, *shape, generator=torch_generator(rng, torch.device("cpu")))
+    return network.noise(uniform.to(like))
+
+
+def server_update(updates: Updates, server: Server, examples: int | None = None) -> torch.Tensor:
+    """Return `server.update(examples)`, after checking that it has the shape of one row."""
+    own = server.update(examples)
+    if own.shape != updates.rows.shape[1:]:
+        raise InputError(
+            f"server_update has the shape {tuple(own.shape)}, not ({updates.rows.shape[1]},)."
+        )
+    return own
+
+
+def cached_by_row(
+    key: str,
+    measure: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+    updates: Updates,
+    server: Server,
+) -> torch.Tensor:
+    """`measure(rows, stats)`, which must treat each row apart and alike throughout the round."""
+    rows, stats, cache = updates.rows, updates.stats, server.query_cache
+    if cache is None:
+        return measure(rows, stats)
+    if key not in cache or cache[key][0].shape != rows.shape:
+        cache[key] = rows.clone(), stats.clone(), measure(rows, stats)
+        return cache[key][2].clone()
+    old_rows, old_stats, values = cache[key]
+    new = ((rows != old_rows).any(1) | (stats != old_stats).any(1)).nonzero()[:, 0]
+    if len(new):
+        old_rows[new], old_stats[new] = rows[new], stats[new]
+        values[new] = measure(rows[new], stats[new])
+    return values.clone()
