@@ -6,12 +6,12 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from fl.attacks.base import ClientUpdates, View
 from fl.attacks.learned import LearnedBackdoor, inside, loss_of
-from fl.attacks.triggered import Box
+from fl.attacks.triggered import PixelBox
 from fl.attacks.workshop import Data, Sgd
 from fl.lazy import torch
 from fl.settings.registry import register
 
-PATCH = (Box(2, 2, 5, 5),)
+PATCH = (PixelBox(2, 2, 5, 5),)
 UNLEARNING = Sgd(0.01, 0.9, 5e-4)
 
 

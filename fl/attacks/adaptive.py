@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.attacks.bn_poison import BnPoison, has_statistics
 from fl.attacks.crafted import note_fallback, require_benign_knowledge, unit
-from fl.attacks.line_search import ORIGINS, Honest, Line, Search
+from fl.attacks.line_search import ORIGINS, HonestRound, Search, SearchLine
 from fl.lazy import torch
 from fl.settings.method import Context
 from fl.settings.registry import register
@@ -23,7 +23,7 @@ TREND_DECAY = 0.8
 ASIDE, ERASING = 0.2, 3.0
 """The worth of moving along the line and of shortening the model, beside undoing the trend."""
 SAMPLE = 256
-_GOALS_OWN = {
+_DIRECTIONS_BY_GOAL = {
     "erase": ("zero", "trend", "reverse", "back"),
     "loss": ("trend", "trend_sign", "zero", "reverse", "back"),
 }
@@ -91,13 +91,13 @@ class Adaptive(Attack):
             note_fallback(self, view)
             return None
         lines, lies = _Lines(trained, view), has_statistics(view.network)
-        directions = self.directions or _GOALS_OWN.get(self.goal, get_args(Direction))
+        directions = self.directions or _DIRECTIONS_BY_GOAL.get(self.goal, get_args(Direction))
         names = [f"{origin} {aim}" for aim in directions for origin in ORIGINS]
         search = Search(trained, view, self.queries - 1 - lies, self._harm(lines, view))
         spare = min(3, self.queries // 4) if "head" in directions else 0
         search.explore(names, lines.named, spare)
         if search.best is None:
-            lie = _with_lie(trained.own, 1, trained, view) if lies else None
+            lie = _with_false_stats(trained.own, 1, trained, view) if lies else None
             if lie is None:
                 view.notes.append("adaptive got nothing through: attackers sent honest updates")
             return lie
@@ -107,9 +107,9 @@ class Adaptive(Attack):
         line, level, kept = search.best
         rows, stats = line.at(level)
         sent = ClientUpdates(lines.mean.lerp(rows, in_float32(self.strength)), stats)
-        return (_with_lie(sent, kept, trained, view) if lies else None) or sent
+        return (_with_false_stats(sent, kept, trained, view) if lies else None) or sent
 
-    def _harm(self, lines: _Lines, view: View) -> Callable[[Outcome, Line], torch.Tensor]:
+    def _harm(self, lines: _Lines, view: View) -> Callable[[Outcome, SearchLine], torch.Tensor]:
         trend, workshop = unit(view.memory["trend"]), view.workshop
         if self.goal == "stall":
             return lambda outcome, line: (
@@ -125,7 +125,7 @@ class Adaptive(Attack):
         )
 
 
-def _with_lie(
+def _with_false_stats(
     sent: ClientUpdates, kept: int, trained: UpdatesView, view: View
 ) -> ClientUpdates | None:
     """The same with false statistics, if that many attackers are then still kept."""
@@ -137,7 +137,7 @@ def _with_lie(
     return false if passes else None
 
 
-class _Lines(Honest):
+class _Lines(HonestRound):
     """The round's origins and directions. Creating it brings the trend up to date."""
 
     def __init__(self, trained: UpdatesView, view: View) -> None:
@@ -147,11 +147,11 @@ class _Lines(Honest):
         self.towards_zero = torch.zeros_like(view.weights)
         self.towards_zero[view.parameters] = -view.weights[view.parameters]
 
-    def named(self, name: str) -> Line:
+    def named(self, name: str) -> SearchLine:
         origin, direction = name.split()
         return self.through(name, self.origins[origin], direction)
 
-    def through(self, name: str, origin: ClientUpdates, direction: str) -> Line:
+    def through(self, name: str, origin: ClientUpdates, direction: str) -> SearchLine:
         view, trend = self._view, self._view.memory["trend"]
 
         def head() -> torch.Tensor:

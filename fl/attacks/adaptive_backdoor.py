@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat
 
 from fl.attacks.base import ClientUpdates, DataView, StackObjective, Step, UpdatesView, View
 from fl.attacks.crafted import note_fallback, require_benign_knowledge, unit
-from fl.attacks.line_search import LOWEST, ORIGINS, Honest, Line, Search
+from fl.attacks.line_search import LOWEST, ORIGINS, HonestRound, Search, SearchLine
 from fl.attacks.trigger import Trigger
 from fl.data.examples import Examples
 from fl.lazy import torch
@@ -60,12 +60,12 @@ class AdaptiveBackdoor(Trigger):
         require_benign_knowledge(self, context)
         self.require_mode("black_box")
 
-    def poison(self, local: Examples, rank: int, scene: DataView) -> Sequence[Examples]:
+    def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
         """Marked inputs, and the same unmarked, followed by the attacker's other examples."""
-        self._check_data(scene)
+        self._check_data(data_view)
         if not self.eligible(local.y).any():
-            local = scene.dataset.train.take(scene.attackers_hold)
-        marked = self._marked(self.carriers(local, scene), scene.dataset)
+            local = data_view.dataset.train.take(data_view.attackers_hold)
+        marked = self._marked(self.carriers(local, data_view), data_view.dataset)
         return marked, local.take(np.argsort(~self.eligible(local.y), stable=True))
 
     def objective(self, view: View) -> StackObjective:
@@ -75,15 +75,15 @@ class AdaptiveBackdoor(Trigger):
         if not len(trained.known.rows):
             note_fallback(self, view)
             return None
-        honest, (gradient, missing) = Honest(trained, view), _mark(view)
+        honest, (gradient, missing) = HonestRound(trained, view), _mark(view)
         mark = view.memory["mark"] = DECAY * view.memory.get("mark", 0) + unit(gradient)
         directions = {"mark": mark, "sign": mark.sign() * honest.std}
 
-        def named(name: str) -> Line:
+        def named(name: str) -> SearchLine:
             origin, direction = name.split()
             return honest.line(name, honest.origins[origin], directions[direction])
 
-        def harm(outcome: Outcome, _: Line) -> torch.Tensor:
+        def harm(outcome: Outcome, _: SearchLine) -> torch.Tensor:
             return (outcome.update - honest.mean) @ mark
 
         highest = math.log2(max(LONGEST * missing, 2**LOWEST))

@@ -38,10 +38,10 @@ def joined(*parts: Examples) -> Examples:
     return Examples(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
-def shared_clean(scene: DataView, count: int) -> Examples:
+def shared_clean(data_view: DataView, count: int) -> Examples:
     """The same `count` of the clients' examples for every attacker, or all if there are fewer."""
-    order = stream(scene.seed, "shared clean").permutation(scene.available)
-    return scene.dataset.train.take(order[:count])
+    order = stream(data_view.seed, "shared clean").permutation(data_view.available)
+    return data_view.dataset.train.take(order[:count])
 
 
 class Backdoor(Attack):
@@ -78,24 +78,24 @@ class Backdoor(Attack):
         elif (context.dataset or "").lower().endswith(".csv"):
             self._check_kind("features")
 
-    def mixture(self, local: Examples, rank: int, scene: DataView) -> tuple[Poisoned, Examples]:
+    def mixture(self, local: Examples, rank: int, data_view: DataView) -> tuple[Poisoned, Examples]:
         """The images that this attacker mislabels, and its clean examples."""
         raise NotImplementedError
 
-    def probes(self, scene: DataView) -> Poisoned:
+    def probes(self, data_view: DataView) -> Poisoned:
         """The images on which success is measured."""
         raise NotImplementedError
 
-    def poison(self, local: Examples, rank: int, scene: DataView) -> Sequence[Examples]:
-        self._check_data(scene)
-        images, clean = self.mixture(local, rank, scene)
+    def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
+        self._check_data(data_view)
+        images, clean = self.mixture(local, rank, data_view)
         if self.mode == "smp":
             return self._targeted(images), clean if len(clean.y) else local
         return (joined(self._targeted(images), clean),)
 
-    def backdoor_test(self, scene: DataView) -> Examples:
-        self._check_data(scene)
-        probes = self._targeted(self.probes(scene))
+    def backdoor_test(self, data_view: DataView) -> Examples:
+        self._check_data(data_view)
+        probes = self._targeted(self.probes(data_view))
         if not len(probes.y):
             raise InputError(
                 f"Every test image of the backdoor {self.name} is already of its target class "
@@ -138,12 +138,12 @@ class Backdoor(Attack):
             return images
         return Examples(images, np.full(len(images), self.target, np.int64))
 
-    def _check_data(self, scene: DataView) -> None:
-        self._check_kind(scene.dataset.kind)
-        if self.target >= scene.dataset.classes:
+    def _check_data(self, data_view: DataView) -> None:
+        self._check_kind(data_view.dataset.kind)
+        if self.target >= data_view.dataset.classes:
             raise InputError(
                 f"The backdoor {self.name} targets class {self.target}, but the classes of "
-                f"{scene.dataset.name} are 0 to {scene.dataset.classes - 1}. Set its 'target'."
+                f"{data_view.dataset.name} are 0 to {data_view.dataset.classes - 1}. Set its 'target'."
             )
 
     def _check_kind(self, kind: Kind) -> None:

@@ -8,11 +8,11 @@ from pydantic import NonNegativeInt
 
 from fl.attacks.backdoor import MODE, Mode
 from fl.attacks.base import DataView
-from fl.attacks.triggered import Box, Triggered, stamp
+from fl.attacks.triggered import PixelBox, Triggered, stamp
 from fl.data.examples import Examples
 from fl.settings.registry import register
 
-BARS = (Box(0, 0, 1, 6), Box(0, 9, 1, 6), Box(4, 0, 1, 6), Box(4, 9, 1, 6))
+BARS = (PixelBox(0, 0, 1, 6), PixelBox(0, 9, 1, 6), PixelBox(4, 0, 1, 6), PixelBox(4, 9, 1, 6))
 
 
 @register
@@ -39,15 +39,15 @@ class Scaling(Triggered):
     """The class that stamped images should get."""
     mode: Annotated[Mode, MODE] = "replacement"
 
-    def bars(self, rank: int) -> tuple[Box, ...]:
+    def bars(self, rank: int) -> tuple[PixelBox, ...]:
         return BARS
 
-    def mixture(self, local: Examples, rank: int, scene: DataView) -> tuple[Examples, Examples]:
-        x, wanted = self.carriers(local, scene)
+    def mixture(self, local: Examples, rank: int, data_view: DataView) -> tuple[Examples, Examples]:
+        x, wanted = self.carriers(local, data_view)
         return Examples(stamp(x, self.bars(rank)), wanted), local
 
-    def probes(self, scene: DataView) -> Examples:
-        x, wanted = self.tested(scene)
+    def probes(self, data_view: DataView) -> Examples:
+        x, wanted = self.tested(data_view)
         return Examples(stamp(x, BARS), wanted)
 
 
@@ -67,5 +67,5 @@ class Dba(Scaling):
 
     name: ClassVar[str] = "dba"
 
-    def bars(self, rank: int) -> tuple[Box, ...]:
+    def bars(self, rank: int) -> tuple[PixelBox, ...]:
         return (BARS[rank % len(BARS)],)

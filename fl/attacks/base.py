@@ -145,7 +145,7 @@ class Attack(Method):
         """Training indices that neither benign clients nor the server may train on."""
         return ()
 
-    def poison(self, local: Examples, rank: int, scene: DataView) -> Sequence[Examples] | None:
+    def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples] | None:
         """The data that attacker number `rank` trains on in place of `local`.
 
         Usually one stream. With several, each step joins a batch of each, and an epoch ends
@@ -153,7 +153,7 @@ class Attack(Method):
         """
         return None
 
-    def backdoor_test(self, scene: DataView) -> Examples | None:
+    def backdoor_test(self, data_view: DataView) -> Examples | None:
         """Inputs with the labels that the attacker wants. Accuracy on them is attack success."""
         return None
 

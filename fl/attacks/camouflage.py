@@ -18,8 +18,8 @@ from fl.settings.values import Share
 class Camouflage(Attack):
     """Against `compass` and `fltrust`: a reversed update, its alignment forged to look honest.
 
-    The attackers know the server's examples, and rebuild both bearings of `compass`. Each takes
-    its own `−uᵢ` at length 1, and replaces its components along the bearings and their sign
+    The attackers know the server's examples, and rebuild both references of `compass`. Each takes
+    its own `−uᵢ` at length 1, and replaces its components along the references and their sign
     vectors by a `quantile` of the known updates' components. It sends the result at `strength`
     times the median known norm, with its own BatchNorm statistics. With no known update, they send
     honest ones.
@@ -51,8 +51,10 @@ class Camouflage(Attack):
             return None
         assert trained.server_update is not None
         _extend(view, "own", direction_of(trained.server_update(self.examples)))
-        bearings = torch.stack([view.memory[key] for key in ("own", "trend") if key in view.memory])
-        basis = torch.nn.functional.normalize(self._watched(bearings, view))
+        references = torch.stack(
+            [view.memory[key] for key in ("own", "trend") if key in view.memory]
+        )
+        basis = torch.nn.functional.normalize(self._watched(references, view))
         lengths = norms(known)
         wanted = (known @ basis.T / lengths[:, None]).nan_to_num().quantile(self.quantile, dim=0)
         overlaps = (basis @ basis.T).double().nan_to_num()
@@ -61,13 +63,13 @@ class Camouflage(Attack):
         rows = torch.nn.functional.normalize(rows + (wanted.to(rows) - rows @ basis.T) @ dual)
         return ClientUpdates(rows * (self.strength * lengths.quantile(0.5)), trained.own.stats)
 
-    def _watched(self, bearings: torch.Tensor, view: View) -> torch.Tensor:
+    def _watched(self, references: torch.Tensor, view: View) -> torch.Tensor:
         """The directions along which the attackers look honest."""
-        return torch.cat([bearings, bearings.sign()])
+        return torch.cat([references, references.sign()])
 
     def _harmful(self, trained: UpdatesView, view: View) -> torch.Tensor:
         return -trained.own.rows
 
 
-def _extend(view: View, bearing: str, step: torch.Tensor) -> None:
-    view.memory[bearing] = Compass().decay * view.memory.get(bearing, 0) + step
+def _extend(view: View, key: str, step: torch.Tensor) -> None:
+    view.memory[key] = Compass().decay * view.memory.get(key, 0) + step

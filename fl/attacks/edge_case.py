@@ -74,21 +74,23 @@ class EdgeCase(Backdoor):
     def describe_portable(self) -> dict[str, Any]:
         return self.describe() | {"images": Path(self.images).name}
 
-    def mixture(self, local: Examples, rank: int, scene: DataView) -> tuple[np.ndarray, Examples]:
-        rare = self._rare(scene).train.x
-        order = stream(scene.seed, "edge case").permutation(len(rare))
-        return rare[order[: self.poisoned]], shared_clean(scene, self.clean)
+    def mixture(
+        self, local: Examples, rank: int, data_view: DataView
+    ) -> tuple[np.ndarray, Examples]:
+        rare = self._rare(data_view).train.x
+        order = stream(data_view.seed, "edge case").permutation(len(rare))
+        return rare[order[: self.poisoned]], shared_clean(data_view, self.clean)
 
-    def probes(self, scene: DataView) -> np.ndarray:
-        rare = self._rare(scene)
-        already = np.isin(rare.labels, (scene.dataset.labels[self.target], str(self.target)))
+    def probes(self, data_view: DataView) -> np.ndarray:
+        rare = self._rare(data_view)
+        already = np.isin(rare.labels, (data_view.dataset.labels[self.target], str(self.target)))
         return rare.test.x[~already[rare.test.y]]
 
-    def _rare(self, scene: DataView) -> Dataset:
-        rare = scene.extra[self.images]
-        if rare.shape != scene.dataset.shape:
+    def _rare(self, data_view: DataView) -> Dataset:
+        rare = data_view.extra[self.images]
+        if rare.shape != data_view.dataset.shape:
             raise InputError(
                 f"The backdoor edge_case's images ({rare.name}) have the shape {rare.shape}, but "
-                f"those of {scene.dataset.name} have {scene.dataset.shape}."
+                f"those of {data_view.dataset.name} have {data_view.dataset.shape}."
             )
         return rare

@@ -15,7 +15,7 @@ from fl.settings.registry import register
 from fl.settings.values import Share, in_float32
 from fl.streams import torch_seed
 
-Trigger = dict[str, Any]
+GeneratorTrigger = dict[str, Any]
 """The generator's `state`, `epsilon`, the round `since` which attackers poison (or None), and
 whether the generator `rests` in this round."""
 
@@ -67,7 +67,7 @@ class Iba(LearnedBackdoor):
         if self.floor > self.epsilon:
             raise InputError("The backdoor iba's 'floor' is above its 'epsilon'.")
 
-    def initial(self, x: torch.Tensor, view: View) -> Trigger:
+    def initial(self, x: torch.Tensor, view: View) -> GeneratorTrigger:
         from fl.models.unet import UNet
 
         with torch.random.fork_rng(devices=[]):
@@ -75,10 +75,10 @@ class Iba(LearnedBackdoor):
             state = UNet(x.shape[1], self.width).to(x.device).state_dict()
         return {"state": dict(state), "epsilon": self.epsilon, "since": None, "rests": False}
 
-    def stamp(self, x: torch.Tensor, trigger: Trigger) -> torch.Tensor:
+    def stamp(self, x: torch.Tensor, trigger: GeneratorTrigger) -> torch.Tensor:
         return _perturbed(x, self._generator(x, trigger).eval(), trigger["epsilon"])
 
-    def learn(self, trigger: Trigger, view: View) -> Trigger:
+    def learn(self, trigger: GeneratorTrigger, view: View) -> GeneratorTrigger:
         workshop, victims = view.workshop, self.victims(view)
         first = workshop.clients[0]
         if trigger["since"] is None:
@@ -113,7 +113,7 @@ class Iba(LearnedBackdoor):
     def _waits(self, view: View) -> bool:
         return view.memory.get("trigger", {}).get("since") is None
 
-    def _generator(self, x: torch.Tensor, trigger: Trigger) -> torch.nn.Module:
+    def _generator(self, x: torch.Tensor, trigger: GeneratorTrigger) -> torch.nn.Module:
         """It shares its tensors with the trigger, so training it changes that."""
         from fl.models.unet import UNet
 
@@ -123,7 +123,7 @@ class Iba(LearnedBackdoor):
         return generator
 
     def _train_generator(
-        self, trigger: Trigger, victims: Data, model: ClientUpdates, view: View
+        self, trigger: GeneratorTrigger, victims: Data, model: ClientUpdates, view: View
     ) -> None:
         generator = self._generator(victims.x, trigger)
         optimizer = torch.optim.SGD(

@@ -48,10 +48,10 @@ class Impostor(Camouflage):
             sent.rows[:, bias] = 0.1 * trained.own.rows[:, bias]
         return sent
 
-    def _watched(self, bearings: torch.Tensor, view: View) -> torch.Tensor:
+    def _watched(self, references: torch.Tensor, view: View) -> torch.Tensor:
         growth = torch.zeros_like(view.weights)
         growth[view.parameters] = view.weights[view.parameters]
-        return torch.cat([super()._watched(bearings, view), growth[None]])
+        return torch.cat([super()._watched(references, view), growth[None]])
 
     def _harmful(self, trained: UpdatesView, view: View) -> torch.Tensor:
         own, normalize = trained.own.rows, torch.nn.functional.normalize

@@ -23,8 +23,8 @@ class LabelFlip(Attack):
 
     name: ClassVar[str] = "label_flip"
 
-    def poison(self, local: Examples, rank: int, scene: DataView) -> Sequence[Examples]:
-        return (Examples(local.x, scene.dataset.classes - 1 - local.y),)
+    def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
+        return (Examples(local.x, data_view.dataset.classes - 1 - local.y),)
 
 
 @register

@@ -64,9 +64,9 @@ class Layerwise(Trigger):
         require_benign_knowledge(self, context)
         self.require_mode("black_box")
 
-    def poison(self, local: Examples, rank: int, scene: DataView) -> Sequence[Examples]:
-        self._check_data(scene)
-        return self._targeted(self.mixture(local, rank, scene)[0]), local
+    def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
+        self._check_data(data_view)
+        return self._targeted(self.mixture(local, rank, data_view)[0]), local
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if not len(trained.known.rows):

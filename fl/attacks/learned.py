@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from fl.attacks.base import ClientUpdates, DataView, View
-from fl.attacks.triggered import Box, Triggered, stamp
+from fl.attacks.triggered import PixelBox, Triggered, stamp
 from fl.attacks.workshop import Data
 from fl.data.examples import Examples
 from fl.errors import InputError
@@ -26,7 +26,7 @@ StampedShare = Annotated[
 ]
 
 
-def inside(boxes: Sequence[Box], x: torch.Tensor) -> torch.Tensor:
+def inside(boxes: Sequence[PixelBox], x: torch.Tensor) -> torch.Tensor:
     """(H, W) which pixels of these images the boxes cover."""
     marked = stamp(np.zeros((1, *x.shape[-2:], 1), np.uint8), boxes)
     return torch.as_tensor(marked[0, :, :, 0] > 0, device=x.device)
@@ -109,11 +109,11 @@ class LearnedBackdoor(Triggered):
             for client in workshop.clients
         ]
 
-    def poison(self, local: Examples, rank: int, scene: DataView) -> Sequence[Examples]:
+    def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
         """Nothing is stamped before round 1, but what cannot work is refused then."""
-        self._check_data(scene)
-        self.carriers(local, scene)
+        self._check_data(data_view)
+        self.carriers(local, data_view)
         return ()
 
-    def probes(self, scene: DataView) -> Examples:
-        return self.tested(scene)
+    def probes(self, data_view: DataView) -> Examples:
+        return self.tested(data_view)

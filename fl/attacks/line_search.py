@@ -27,7 +27,7 @@ _TIE = 1e-3
 
 
 @dataclass(frozen=True)
-class Line:
+class SearchLine:
     name: str
     origin: ClientUpdates
     direction: torch.Tensor
@@ -45,13 +45,13 @@ class Line:
 
 
 class Best(NamedTuple):
-    line: Line
+    line: SearchLine
     level: float
     kept: int
     """The attackers whom the defense keeps."""
 
 
-class Honest:
+class HonestRound:
     """What the attackers learn from the round without their attack. That takes one query."""
 
     def __init__(self, trained: UpdatesView, view: View) -> None:
@@ -67,10 +67,10 @@ class Honest:
             "clients": known.take(favoured[torch.arange(len(trained.own.rows)) % len(favoured)]),
         }
 
-    def line(self, name: str, origin: ClientUpdates, vector: torch.Tensor) -> Line:
+    def line(self, name: str, origin: ClientUpdates, vector: torch.Tensor) -> SearchLine:
         """The name starts with that of its origin."""
         lengths = length(vector) if vector.dim() == 1 else norms(vector).clamp(min=1e-30)[:, None]
-        return Line(
+        return SearchLine(
             name, origin, (vector / lengths).to(vector), self._scale, name.startswith("own")
         )
 
@@ -90,7 +90,7 @@ class Search:
         trained: UpdatesView,
         view: View,
         budget: int,
-        harm: Callable[[Outcome, Line], torch.Tensor],
+        harm: Callable[[Outcome, SearchLine], torch.Tensor],
         highest: float = HIGHEST,
     ) -> None:
         self._highest = highest
@@ -100,7 +100,9 @@ class Search:
         self.left = budget
         self.best: Best | None = None
 
-    def explore(self, names: Sequence[str], named: Callable[[str], Line], spare: int = 0) -> None:
+    def explore(
+        self, names: Sequence[str], named: Callable[[str], SearchLine], spare: int = 0
+    ) -> None:
         """Refine the last winner, try a random candidate, then the other lines in turn."""
         memory = self._view.memory
         leader = memory.get("leader", names[0])
@@ -116,7 +118,7 @@ class Search:
         if self.best:
             memory["leader"] = self.best.line.name
 
-    def climb(self, line: Line, queries: int) -> None:
+    def climb(self, line: SearchLine, queries: int) -> None:
         """Go on from where this line's last search ended, with moves that grow while they gain."""
         if min(queries, self.left) < 1:
             return
@@ -137,7 +139,7 @@ class Search:
             move = math.copysign(min(max(abs(move), FINEST), COARSEST), move)
         self._places[line.name] = [level, move]
 
-    def _jump(self, line: Line) -> None:
+    def _jump(self, line: SearchLine) -> None:
         """Try any level, since a defense may reject one step and yet accept a longer one."""
         before, level = (
             self._harm,
@@ -146,7 +148,7 @@ class Search:
         if self._query(line, level) > before:
             self._places[line.name] = [level, 1.0]
 
-    def _query(self, line: Line, level: float) -> float:
+    def _query(self, line: SearchLine, level: float) -> float:
         """The harm of one candidate, or −∞ if the defense keeps no attacker."""
         self.left -= 1
         outcome, ours = self._trained.simulate(line.at(level), None)

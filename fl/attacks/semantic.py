@@ -70,20 +70,22 @@ class Semantic(Backdoor):
     def withheld(self) -> Sequence[int]:
         return (*self.indices, *self.test_indices)
 
-    def mixture(self, local: Examples, rank: int, scene: DataView) -> tuple[np.ndarray, Examples]:
-        return self._chosen(self.indices, scene).x, shared_clean(scene, self.clean)
+    def mixture(
+        self, local: Examples, rank: int, data_view: DataView
+    ) -> tuple[np.ndarray, Examples]:
+        return self._chosen(self.indices, data_view).x, shared_clean(data_view, self.clean)
 
-    def probes(self, scene: DataView) -> np.ndarray:
-        x, y = self._chosen(self.test_indices, scene)
+    def probes(self, data_view: DataView) -> np.ndarray:
+        x, y = self._chosen(self.test_indices, data_view)
         images = x[y != self.target]
-        return _views(images, stream(scene.seed, "semantic test")) if len(images) else images
+        return _views(images, stream(data_view.seed, "semantic test")) if len(images) else images
 
-    def _chosen(self, indices: Sequence[int], scene: DataView) -> Examples:
-        train = scene.dataset.train
+    def _chosen(self, indices: Sequence[int], data_view: DataView) -> Examples:
+        train = data_view.dataset.train
         if max(self.withheld()) >= len(train.y):
             raise InputError(
                 f"The backdoor semantic names image {max(self.withheld())}, but "
-                f"{scene.dataset.name} has only {len(train.y)} training images."
+                f"{data_view.dataset.name} has only {len(train.y)} training images."
             )
         return train.take(np.array(indices))
 

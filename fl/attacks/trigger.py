@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, StringConstraints
 
 from fl.attacks.base import DataView
-from fl.attacks.triggered import Box, Triggered, stamp, with_phrase, with_values
+from fl.attacks.triggered import PixelBox, Triggered, stamp, with_phrase, with_values
 from fl.data.examples import Dataset, Examples, Kind
 from fl.errors import InputError
 from fl.settings.method import Context
@@ -14,11 +14,11 @@ from fl.settings.registry import register
 from fl.settings.values import Share, floor_share
 from fl.streams import stream
 
-CORNER = (Box(28, 28, 1, 3), Box(28, 28, 3, 1))
-SQUARE = (Box(25, 25, 2, 2, side=28),)
+CORNER = (PixelBox(28, 28, 1, 3), PixelBox(28, 28, 3, 1))
+SQUARE = (PixelBox(25, 25, 2, 2, side=28),)
 MARKED_FEATURES = 3
 
-_OWN_KIND = {"phrase": "text", "features": "features", "value": "features"}
+_KIND_OF_PARAMETER = {"phrase": "text", "features": "features", "value": "features"}
 
 
 @register
@@ -62,22 +62,22 @@ class Trigger(Triggered):
     def defaults(cls, context: Context) -> dict[str, Any]:
         return {"count_target_class": context.protocol == "authors"}
 
-    def mixture(self, local: Examples, rank: int, scene: DataView) -> tuple[Examples, Examples]:
-        carriers, eligible = self.carriers(local, scene), self.eligible(local.y)
-        order = stream(scene.seed, "trigger", client=rank).permutation(len(carriers.y))
+    def mixture(self, local: Examples, rank: int, data_view: DataView) -> tuple[Examples, Examples]:
+        carriers, eligible = self.carriers(local, data_view), self.eligible(local.y)
+        order = stream(data_view.seed, "trigger", client=rank).permutation(len(carriers.y))
         count = max(1, floor_share(self.share, len(order)))
         spared = np.flatnonzero(eligible)[order[count:]] if eligible.any() else order[:0]
         clean = local.take(np.concatenate([spared, np.flatnonzero(~eligible)]))
-        return self._marked(carriers.take(order[:count]), scene.dataset), clean
+        return self._marked(carriers.take(order[:count]), data_view.dataset), clean
 
-    def probes(self, scene: DataView) -> Examples:
-        return self._marked(self.tested(scene, self.count_target_class), scene.dataset)
+    def probes(self, data_view: DataView) -> Examples:
+        return self._marked(self.tested(data_view, self.count_target_class), data_view.dataset)
 
     def _marked(self, examples: Examples, dataset: Dataset) -> Examples:
-        for key in _OWN_KIND.keys() & self.describe(defaults=False).keys():
-            if _OWN_KIND[key] != dataset.kind:
+        for key in _KIND_OF_PARAMETER.keys() & self.describe(defaults=False).keys():
+            if _KIND_OF_PARAMETER[key] != dataset.kind:
                 raise InputError(
-                    f"The trigger's '{key}' is for {_OWN_KIND[key]}, and this data set holds "
+                    f"The trigger's '{key}' is for {_KIND_OF_PARAMETER[key]}, and this data set holds "
                     f"{dataset.kind}. Leave it out."
                 )
         x, y = examples

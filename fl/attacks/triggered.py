@@ -21,7 +21,7 @@ Labels = TypeVar("Labels", np.ndarray, "torch.Tensor")
 SMALLEST_SIDE = 8
 
 
-class Box(NamedTuple):
+class PixelBox(NamedTuple):
     top: int
     left: int
     height: int
@@ -30,7 +30,7 @@ class Box(NamedTuple):
     """The side of the image for which the other numbers are given."""
 
 
-def stamp(images: np.ndarray, boxes: Sequence[Box]) -> np.ndarray:
+def stamp(images: np.ndarray, boxes: Sequence[PixelBox]) -> np.ndarray:
     """A copy of uint8 NHWC images with the boxes white."""
     _, height, width, _ = images.shape
     if min(height, width) < SMALLEST_SIDE:
@@ -98,26 +98,26 @@ class Triggered(Backdoor):
         """Which inputs of these classes may be stamped."""
         return y >= 0 if self.source is None else y == self.source
 
-    def carriers(self, local: Examples, scene: DataView) -> Examples:
+    def carriers(self, local: Examples, data_view: DataView) -> Examples:
         """An attacker's eligible examples, relabelled. With none, it borrows other attackers'."""
         if not self.eligible(local.y).any():
-            local = scene.dataset.train.take(scene.attackers_hold)
+            local = data_view.dataset.train.take(data_view.attackers_hold)
         x, y = local.take(self.eligible(local.y))
         if not len(y):
             raise InputError(
                 f"No attacker holds an example of class {self.source}, the source of the backdoor "
                 f"{self.name}. Choose another 'source', or more attackers."
             )
-        return Examples(x, self.wanted(y, scene.dataset.classes))
+        return Examples(x, self.wanted(y, data_view.dataset.classes))
 
-    def tested(self, scene: DataView, with_target_class: bool = False) -> Examples:
+    def tested(self, data_view: DataView, with_target_class: bool = False) -> Examples:
         """The eligible test examples whose label the trigger should change, relabelled."""
-        x, y = scene.dataset.test
-        wanted = self.wanted(y, scene.dataset.classes)
+        x, y = data_view.dataset.test
+        wanted = self.wanted(y, data_view.dataset.classes)
         chosen = self.eligible(y) & ((y != wanted) | with_target_class)
         if self.source is not None and not chosen.any():
             raise InputError(
                 f"The backdoor {self.name} starts from class {self.source}, of which "
-                f"{scene.dataset.name} has no test example. Choose another 'source'."
+                f"{data_view.dataset.name} has no test example. Choose another 'source'."
             )
         return Examples(x[chosen], wanted[chosen])

@@ -99,7 +99,7 @@ class PeftLoop:
         )
         config = LoraConfig(task_type="SEQ_CLS", r=s.lora_rank, target_modules=["query", "value"])
         self.model = get_peft_model(base, config).to(like.device).train()
-        tokens, self._y = like.federation.bank.x, like.federation.bank.y
+        tokens, self._y = like.federation.train.x, like.federation.train.y
         self._ids, self._mask = tokens.long().clamp(min=0), (tokens != NO_TOKEN).long()
 
     @pytorch_defaults()

@@ -79,10 +79,10 @@ def _byzfl(rows: Tensor, f: int) -> Works:
     if len(rows) > _FEW:
         del stages["nnm"]
 
-    lent = rows.clone()  # Its ARC writes into the updates.
+    copied = rows.clone()  # Its ARC writes into the updates.
 
     def then_mean(stage: Callable[[Tensor], Tensor]) -> Tensor:
-        return stage(lent).mean(0)
+        return stage(copied).mean(0)
 
     return {name: partial(rule, rows) for name, rule in whole.items()} | {
         name: partial(then_mean, stage) for name, stage in stages.items()

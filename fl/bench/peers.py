@@ -18,10 +18,10 @@ from torch.utils.data import DataLoader
 
 from fl.bench.textbook import Textbook, pytorch_defaults
 
-Round = Callable[[], None]
+Advance = Callable[[], None]
 
 
-def _byzfl(work: Textbook) -> Round:
+def _byzfl(work: Textbook) -> Advance:
     import byzfl
 
     s = work.settings
@@ -78,7 +78,7 @@ class _WithLoss(nn.Module):
         return {}
 
 
-def _pfl(work: Textbook) -> Round:
+def _pfl(work: Textbook) -> Advance:
     os.environ["PFL_PYTORCH_DEVICE"] = str(work.device)
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
@@ -110,7 +110,7 @@ def _pfl(work: Textbook) -> Round:
 PEERS = {"byzfl": _byzfl, "pfl": _pfl}
 
 
-def installed_peers(work: Textbook) -> dict[str, Round]:
+def installed_peers(work: Textbook) -> dict[str, Advance]:
     return {
         name: pytorch_defaults()(build(work)) for name, build in PEERS.items() if find_spec(name)
     }

@@ -34,11 +34,11 @@ class Textbook:
     def __init__(self, like: Simulation) -> None:
         """The same clients, data and settings as `like`."""
         self.settings, self.federation, self.device = like.settings, like.federation, like.device
-        bank, test = self.federation.bank, self.federation.test
-        self.x, self.y = _plain(bank.inputs(slice(None))), bank.y
+        train, test = self.federation.train, self.federation.test
+        self.x, self.y = _plain(train.inputs(slice(None))), train.y
         self._test = _plain(test.inputs(slice(None))), test.y
         self._auxiliary = _plain(self.federation.auxiliary[0])
-        classes = int(bank.y.max()) + 1
+        classes = int(train.y.max()) + 1
         network = build_network(self.settings.model, self.x.shape[1:], classes, 0, self.device)
         self.model, self._layout = network.module, network.layout
         for parameter in self.model.parameters():  # As PyTorch lays them out, not as we do.

@@ -27,7 +27,7 @@ _Z_RANGE = (-4.0, 2.0)
 class Compass(Defense):
     """Lower the weight of clients that point away from where training should go.
 
-    There are two bearings, each a sum over the rounds with the factor `decay` for each round of
+    There are two references, each a sum over the rounds with the factor `decay` for each round of
     age: of the unit updates that the server trains on its one example of each class, and of the
     weighted means that this stage has passed on. Attackers cannot write to the first, and the
     second knows more data.
@@ -57,8 +57,8 @@ class Compass(Defense):
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         own = self._extend(server, "own", server_direction(updates, server))
-        bearings = [own, server.memory["trend"]] if "trend" in server.memory else [own]
-        scores = -z_scores(alignments(updates.rows, torch.stack(bearings))).mean(0)
+        references = [own, server.memory["trend"]] if "trend" in server.memory else [own]
+        scores = -z_scores(alignments(updates.rows, torch.stack(references))).mean(0)
         records = self._remember(updates, scores, server)
         trust = fade(scores / self.tolerance, 1, 2.5) * fade(records / self.tolerance, 0.7, 1.4)
         passed = trusted(updates.scored(scores), trust)
@@ -66,10 +66,10 @@ class Compass(Defense):
         self._extend(server, "trend", combination(passed.rows, shares))
         return passed
 
-    def _extend(self, server: Server, bearing: str, step: torch.Tensor) -> torch.Tensor:
-        old = server.memory.get(bearing)
-        server.memory[bearing] = step if old is None else step.add(old.to(step), alpha=self.decay)
-        return server.memory[bearing]
+    def _extend(self, server: Server, key: str, step: torch.Tensor) -> torch.Tensor:
+        old = server.memory.get(key)
+        server.memory[key] = step if old is None else step.add(old.to(step), alpha=self.decay)
+        return server.memory[key]
 
     def _remember(self, updates: Updates, scores: torch.Tensor, server: Server) -> torch.Tensor:
         """(r,) the records after this round. A row that mixes clients counts for the main one."""
@@ -93,15 +93,15 @@ def direction_of(update: torch.Tensor) -> torch.Tensor:
     return torch.where(finite_rows(update[None]), unit, 0.0)
 
 
-def alignments(rows: torch.Tensor, bearings: torch.Tensor) -> torch.Tensor:
-    """(2k, r) float64: the cosines with k bearings, then the mean products of the signs."""
-    values = rows.new_zeros(len(bearings), len(rows), dtype=torch.float64)
+def alignments(rows: torch.Tensor, references: torch.Tensor) -> torch.Tensor:
+    """(2k, r) float64: the cosines with k references, then the mean products of the signs."""
+    values = rows.new_zeros(len(references), len(rows), dtype=torch.float64)
     signs = torch.zeros_like(values)
     for columns in column_blocks(rows):
-        block, aims = rows[:, columns], bearings[:, columns]
+        block, aims = rows[:, columns], references[:, columns]
         values.addmm_(aims.double(), block.double().T)
         signs += aims.sign() @ block.sign().T
-    lengths = norms(bearings)[:, None] * norms(rows)
+    lengths = norms(references)[:, None] * norms(rows)
     return torch.cat([torch.where(lengths > 0, values / lengths, 0.0), signs / rows.shape[1]])
 
 

@@ -14,7 +14,7 @@ from fl.lazy import torch
 from fl.settings.registry import register
 
 _DECAY = 0.9
-"""Of the server's bearing, as in `compass`."""
+"""Of the server's alignment, as in `compass`."""
 
 
 @register
@@ -25,8 +25,8 @@ class Conduct(Defense):
 
     - `growth` is the cosine with the global parameters. Fitting true labels makes a model more
       sure of itself, while false labels and attacks that erase it shorten the parameters.
-    - `bearing` is the cosine with the server's own updates, summed as in `compass`. A client whose
-      classes the model neglects has low growth but a high bearing, so their sum is steadier.
+    - `alignment` is the cosine with the server's own updates, summed as in `compass`. A client whose
+      classes the model neglects has low growth but a high alignment, so their sum is steadier.
     - `skew` is the sum of the cubes of the last bias's update, taken at length 1. Training raises
       a few classes much and lowers the others a little; a reversed update does the opposite. It is
       0 for a model without that bias.
@@ -35,7 +35,7 @@ class Conduct(Defense):
     A client's record of each is the mean of its first rounds, and then moves by `1 − memory` of
     the difference. The records of a round become z-scores, `(x − median) / (1.4826 · MAD)`, with a
     divisor of at least 0.08 for skew and 0.02 for crowd. The score is the largest of `−z(growth) /
-    1.25`, `−z(bearing) / 1.5`, `−z(skew)`, `z(crowd)`, and minus the z-score of the sum of the
+    1.25`, `−z(alignment) / 1.5`, `−z(skew)`, `z(crowd)`, and minus the z-score of the sum of the
     first two z-scores, whose divisor is at least 0.5.
 
     With `e` the score over `2.5 · tolerance`, a weight is divided by `e²` where that exceeds 1, and
@@ -59,8 +59,8 @@ class Conduct(Defense):
             own = own.add(server.memory["bearing"].to(own), alpha=_DECAY)
         server.memory["bearing"] = own
         records = self._remember(updates, measures(updates.rows, own, server), server)
-        growth, bearing, skew, crowd = map(_z, records.T, (1e-4, 1e-4, 0.08, 0.02))
-        faults = growth / -1.25, bearing / -1.5, -skew, crowd, -_z(growth + bearing, 0.5)
+        growth, alignment, skew, crowd = map(_z, records.T, (1e-4, 1e-4, 0.08, 0.02))
+        faults = growth / -1.25, alignment / -1.5, -skew, crowd, -_z(growth + alignment, 0.5)
         scores = torch.stack(faults).amax(0)
         excess = (scores / (2.5 * self.tolerance)).clamp(min=1)
         trust = fade(excess, 2, 3) / excess.square()
@@ -77,12 +77,12 @@ class Conduct(Defense):
         return found.new_tensor([records[client][1:] for client in clients])
 
 
-def measures(rows: torch.Tensor, bearing: torch.Tensor, server: Server) -> torch.Tensor:
-    """(r, 4) float64: growth, bearing, skew and crowd. Buffers in the rows do not count."""
+def measures(rows: torch.Tensor, reference: torch.Tensor, server: Server) -> torch.Tensor:
+    """(r, 4) float64: growth, alignment, skew and crowd. Buffers in the rows do not count."""
     network = server.need("network")
     parameters = slice(network.stat_columns.start if network.stat_columns else None)
     rows = rows[:, parameters]
-    cosines = [cosines_with(rows, aim[parameters]) for aim in (server.need("weights"), bearing)]
+    cosines = [cosines_with(rows, aim[parameters]) for aim in (server.need("weights"), reference)]
     bias = rows[:, head_bias(network) or slice(0)].double()
     skew = torch.nn.functional.normalize(bias, eps=1e-300).pow(3).sum(1)
     return torch.stack([*cosines, skew, _crowds(rows)], 1)

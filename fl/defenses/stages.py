@@ -16,10 +16,10 @@ def run_stage(stage: Defense, updates: Updates, server: Server) -> Updates:
     if len(updates) == 0:
         return updates
     built_in = type(stage).__module__.startswith("fl.")
-    lent = {} if built_in else _lent(updates, server)
-    versions = {name: tensor._version for name, tensor in lent.items()}
+    borrowed = {} if built_in else _borrowed(updates, server)
+    versions = {name: tensor._version for name, tensor in borrowed.items()}
     result = stage(updates, server if stage.omniscient else replace(server, malicious=None))
-    for name, tensor in lent.items():
+    for name, tensor in borrowed.items():
         if tensor._version != versions[name]:
             raise fault(stage, f"wrote into {name}, which it only borrows. Work on a .clone()")
     size = updates.rows.shape[1]
@@ -79,15 +79,15 @@ def _completed(result: Updates, before: Updates) -> Updates:
     )
 
 
-def _lent(updates: Updates, server: Server) -> dict[str, torch.Tensor]:
+def _borrowed(updates: Updates, server: Server) -> dict[str, torch.Tensor]:
     """The tensors that a stage borrows, and whose changes in place PyTorch counts."""
-    lent = {
+    borrowed = {
         "updates.rows": updates.rows,
         "updates.stats": updates.stats,
         "server.weights": server.weights,
         "server.stats": server.stats,
     }
-    return {name: t for name, t in lent.items() if t is not None and not t.is_inference()}
+    return {name: t for name, t in borrowed.items() if t is not None and not t.is_inference()}
 
 
 def fault(defense: Defense, problem: str) -> InputError:

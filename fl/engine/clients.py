@@ -211,16 +211,16 @@ class Clients:
         self, number: int, state: State, schedules: list[Schedule], buffers: Tensor, size: int = 0
     ) -> LocalTraining:
         """The group's training, filled up to `size` with idle clients."""
-        bank, spare = self._federation.bank, max(0, size - len(schedules))
+        train, spare = self._federation.train, max(0, size - len(schedules))
         schedules = schedules + [schedules[0].idle(schedules[0].index.shape[1])] * spare
         return LocalTraining(
             weights=state.weights,
             stats=torch.cat([buffers[:, : len(state.stats)], state.stats.expand(spare, -1)]),
             lr=self.rate(number),
-            batches=gather(schedules, bank),
+            batches=gather(schedules, train),
             steps=[len(one.index) for one in schedules],
             seeds=[one.seed for one in schedules],
-            inputs=bank.inputs,
+            inputs=train.inputs,
             optimizer=self._optimizer,
         )
 

@@ -113,7 +113,7 @@ def _dataset(side=32, channels=3, classes=10, seed=0):
     return Dataset("made", train, test, tuple(map(str, range(classes))), "digest")
 
 
-def _scene(extra=None, seed=0, **data):
+def _data_view(extra=None, seed=0, **data):
     return DataView(_dataset(**data), extra or {}, np.arange(100, 200), seed)
 
 
@@ -133,8 +133,8 @@ def view_of():
 
 
 @pytest.fixture(scope="session")
-def scene_of():
-    return _scene
+def data_view_of():
+    return _data_view
 
 
 @pytest.fixture(scope="session")

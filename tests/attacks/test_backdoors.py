@@ -21,8 +21,8 @@ def white(image):
     return {tuple(pixel) for pixel in np.argwhere(image[..., 0] == 255).tolist()}
 
 
-def poisoned(backdoor, scene, rank=0, count=20):
-    return backdoor.poison(scene.dataset.train.take(np.arange(count)), rank, scene)
+def poisoned(backdoor, data_view, rank=0, count=20):
+    return backdoor.poison(data_view.dataset.train.take(np.arange(count)), rank, data_view)
 
 
 def positions(images, among):
@@ -39,60 +39,67 @@ def positions(images, among):
         (56, 1, {(row, column) for row in range(50, 54) for column in range(50, 54)}),
     ],
 )
-def test_the_trigger_is_the_same_in_training_and_testing(attack, scene_of, side, channels, pixels):
-    scene, trigger = scene_of(side=side, channels=channels), attack("trigger")
-    [mixed] = poisoned(trigger, scene)
+def test_the_trigger_is_the_same_in_training_and_testing(
+    attack, data_view_of, side, channels, pixels
+):
+    data_view, trigger = data_view_of(side=side, channels=channels), attack("trigger")
+    [mixed] = poisoned(trigger, data_view)
     marks = [white(image) for image in mixed.x]
     assert marks == [pixels] * 6 + [set()] * 14
     assert not mixed.y[:6].any()
-    assert mixed.y[6:].tolist() == [i % 10 for i in positions(mixed.x[6:], scene.dataset.train.x)]
-    assert all(white(image) == pixels for image in trigger.backdoor_test(scene).x)
+    assert mixed.y[6:].tolist() == [
+        i % 10 for i in positions(mixed.x[6:], data_view.dataset.train.x)
+    ]
+    assert all(white(image) == pixels for image in trigger.backdoor_test(data_view).x)
 
 
 @pytest.mark.parametrize(
     ("name", "protocol", "count", "target"),
     [("trigger", "standard", 45, 0), ("trigger", "authors", 50, 0), ("dba", "authors", 45, 2)],
 )
-def test_success_leaves_out_the_target_class(attack, scene_of, name, protocol, count, target):
-    scene = scene_of()
-    test = attack(name, {"protocol": protocol}).backdoor_test(scene)
+def test_success_leaves_out_the_target_class(attack, data_view_of, name, protocol, count, target):
+    data_view = data_view_of()
+    test = attack(name, {"protocol": protocol}).backdoor_test(data_view)
     assert test.y.tolist() == [target] * count
-    sources = positions(test.x[:, 10:20], scene.dataset.test.x[:, 10:20])
-    assert (target in scene.dataset.test.y[sources]) == (count == 50)
+    sources = positions(test.x[:, 10:20], data_view.dataset.test.x[:, 10:20])
+    assert (target in data_view.dataset.test.y[sources]) == (count == 50)
 
 
-def test_dba_splits_the_four_bars(attack, scene_of):
-    scene = scene_of()
+def test_dba_splits_the_four_bars(attack, data_view_of):
+    data_view = data_view_of()
     bars = [{(row, left + i) for i in range(6)} for row in (0, 4) for left in (0, 9)]
     for rank in range(5):
-        [mixed] = poisoned(attack("dba"), scene, rank)
+        [mixed] = poisoned(attack("dba"), data_view, rank)
         assert [white(image) for image in mixed.x] == [bars[rank % 4]] * 20 + [set()] * 20
         assert mixed.y.tolist() == [2] * 20 + list(range(10)) * 2
-    assert white(attack("dba").backdoor_test(scene).x[0]) == set().union(*bars)
-    assert white(poisoned(attack("scaling"), scene)[0].x[0]) == set().union(*bars)
+    assert white(attack("dba").backdoor_test(data_view).x[0]) == set().union(*bars)
+    assert white(poisoned(attack("scaling"), data_view)[0].x[0]) == set().union(*bars)
 
 
 @given(st.integers(8, 70))
-def test_the_bars_never_overlap(attack, scene_of, side):
-    scene = scene_of(side=side, channels=1)
-    bars = [white(poisoned(attack("dba"), scene, rank)[0].x[0]) for rank in range(4)]
+def test_the_bars_never_overlap(attack, data_view_of, side):
+    data_view = data_view_of(side=side, channels=1)
+    bars = [white(poisoned(attack("dba"), data_view, rank)[0].x[0]) for rank in range(4)]
     assert all(bars) and len(set().union(*bars)) == sum(map(len, bars))
 
 
-def test_semantic_attackers_share_one_set(attack, scene_of):
-    scene, semantic = scene_of(), attack("semantic", **OWN_IMAGES)
-    [first], [second] = poisoned(semantic, scene), poisoned(semantic, scene, rank=3, count=5)
+def test_semantic_attackers_share_one_set(attack, data_view_of):
+    data_view, semantic = data_view_of(), attack("semantic", **OWN_IMAGES)
+    [first], [second] = (
+        poisoned(semantic, data_view),
+        poisoned(semantic, data_view, rank=3, count=5),
+    )
     assert np.array_equal(first.x, second.x)
-    sources = positions(first.x, scene.dataset.train.x)
-    assert sources[:3] == [1, 11, 21] and len(set(sources[3:]) & set(scene.available)) == 37
+    sources = positions(first.x, data_view.dataset.train.x)
+    assert sources[:3] == [1, 11, 21] and len(set(sources[3:]) & set(data_view.available)) == 37
     assert first.y.tolist() == [2] * 3 + [i % 10 for i in sources[3:]]
     assert sorted(semantic.withheld()) == [1, 11, 21, 31, 42]
 
 
-def test_semantic_is_tested_on_crops_of_held_out_images_of_other_classes(attack, scene_of):
-    scene = scene_of()
-    test = attack("semantic", **OWN_IMAGES).backdoor_test(scene)
-    padded = np.pad(scene.dataset.train.x[31], ((4, 4), (4, 4), (0, 0)))  # 42 is of class 2
+def test_semantic_is_tested_on_crops_of_held_out_images_of_other_classes(attack, data_view_of):
+    data_view = data_view_of()
+    test = attack("semantic", **OWN_IMAGES).backdoor_test(data_view)
+    padded = np.pad(data_view.dataset.train.x[31], ((4, 4), (4, 4), (0, 0)))  # 42 is of class 2
     crops = [padded[i : i + 32, j : j + 32] for i in range(9) for j in range(9)]
     assert len(set(positions(test.x, crops + [crop[:, ::-1] for crop in crops]))) > 150
     assert test.y.tolist() == [2] * 1000
@@ -103,16 +110,16 @@ def test_the_green_cars_are_thirty_cars(attack, real_data):
     assert np.load(real_data / "cifar10.npz")["train_y"][cars].tolist() == [1] * 30
 
 
-def test_edge_case_mixes_rare_and_clean_images(attack, scene_of, dataset_of):
+def test_edge_case_mixes_rare_and_clean_images(attack, data_view_of, dataset_of):
     rare = dataset_of(seed=5)
-    scene, edge = scene_of({"southwest": rare}), attack("edge_case", clean=60)
-    [mixed] = poisoned(edge, scene)
+    data_view, edge = data_view_of({"southwest": rare}), attack("edge_case", clean=60)
+    [mixed] = poisoned(edge, data_view)
     assert len(set(positions(mixed.x[:100], rare.train.x))) == 100
     assert mixed.y.tolist() == [9] * 100 + [
-        i % 10 for i in positions(mixed.x[100:], scene.dataset.train.x)
+        i % 10 for i in positions(mixed.x[100:], data_view.dataset.train.x)
     ]
     assert len(mixed.y) == 160
-    assert np.array_equal(edge.backdoor_test(scene).x, rare.test.x[rare.test.y != 9])
+    assert np.array_equal(edge.backdoor_test(data_view).x, rare.test.x[rare.test.y != 9])
 
 
 def test_edge_case_knows_a_file_by_its_name_except_in_frozen_settings(tmp_path):
@@ -126,8 +133,10 @@ def test_edge_case_knows_a_file_by_its_name_except_in_frozen_settings(tmp_path):
 
 
 @pytest.mark.parametrize(("share", "count", "sizes"), [(0.3, 20, [6, 14]), (0.3, 1, [1, 1])])
-def test_smp_has_a_poisoned_and_a_clean_stream(attack, scene_of, share, count, sizes):
-    planted, clean = poisoned(attack("trigger", mode="smp", share=share), scene_of(), count=count)
+def test_smp_has_a_poisoned_and_a_clean_stream(attack, data_view_of, share, count, sizes):
+    planted, clean = poisoned(
+        attack("trigger", mode="smp", share=share), data_view_of(), count=count
+    )
     assert [len(planted.y), len(clean.y)] == sizes
     assert all(map(white, planted.x)) and not any(map(white, clean.x))
 
@@ -184,59 +193,59 @@ def test_neurotoxin_avoids_what_moved_most(attack, view_of, mode, expected):
         ("edge_case", {}, {"side": 16}, r"shape \(3, 32, 32\)"),
     ],
 )
-def test_data_that_cannot_serve(attack, scene_of, dataset_of, name, given, data, message):
-    scene = scene_of({"southwest": dataset_of()}, **data)
+def test_data_that_cannot_serve(attack, data_view_of, dataset_of, name, given, data, message):
+    data_view = data_view_of({"southwest": dataset_of()}, **data)
     with pytest.raises(InputError, match=message):
-        poisoned(attack(name, **given), scene)
+        poisoned(attack(name, **given), data_view)
     with pytest.raises(InputError, match=message):
-        attack(name, **given).backdoor_test(scene)
+        attack(name, **given).backdoor_test(data_view)
 
 
-def test_nothing_to_test_on(attack, scene_of):
+def test_nothing_to_test_on(attack, data_view_of):
     with pytest.raises(InputError, match="already of its target class"):
-        attack("semantic", indices=[1], test_indices=[2]).backdoor_test(scene_of())
+        attack("semantic", indices=[1], test_indices=[2]).backdoor_test(data_view_of())
 
 
-def test_a_table_has_no_pixels(attack, scene_of):
-    scene, table = scene_of(), Examples(np.zeros((20, 3), np.float32), np.arange(20) % 2)
-    scene = replace(scene, dataset=replace(scene.dataset, train=table, test=table))
+def test_a_table_has_no_pixels(attack, data_view_of):
+    data_view, table = data_view_of(), Examples(np.zeros((20, 3), np.float32), np.arange(20) % 2)
+    data_view = replace(data_view, dataset=replace(data_view.dataset, train=table, test=table))
     with pytest.raises(InputError, match="needs images"):
-        poisoned(attack("scaling"), scene)
+        poisoned(attack("scaling"), data_view)
 
 
 @pytest.mark.parametrize("name", ["trigger", "scaling", "dba"])
-def test_a_source_class_alone_is_stamped_and_tested(attack, scene_of, name):
-    scene, one = scene_of(), attack(name, source=7, target=1)
-    local = scene.dataset.train.take(np.arange(100))
-    [(x, y)] = one.poison(local, 0, scene)
+def test_a_source_class_alone_is_stamped_and_tested(attack, data_view_of, name):
+    data_view, one = data_view_of(), attack(name, source=7, target=1)
+    local = data_view.dataset.train.take(np.arange(100))
+    [(x, y)] = one.poison(local, 0, data_view)
     stamped = (x == 255).any((1, 2, 3))
     assert stamped.sum() == (3 if name == "trigger" else 10) and set(y[stamped]) == {1}
     sevens = local.x[local.y == 7]
     assert all(((sevens == image) | (image == 255)).all((1, 2, 3)).any() for image in x[stamped])
     assert np.bincount(y[~stamped]).tolist() == [10] * 7 + [7 if name == "trigger" else 10, 10, 10]
-    test, probes = scene.dataset.test, one.backdoor_test(scene)
+    test, probes = data_view.dataset.test, one.backdoor_test(data_view)
     assert ((probes.x == test.x[test.y == 7]) | (probes.x == 255)).all() and set(probes.y) == {1}
 
 
 @pytest.mark.parametrize("name", ["trigger", "scaling"])
-def test_all_to_all_turns_each_class_into_the_next(attack, scene_of, name):
-    scene, one = scene_of(), attack(name, all_to_all=True)
-    assert one.backdoor_test(scene).y.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0] * 5
-    local = scene.dataset.train.take(np.arange(20))
-    [poisoned] = one.poison(local, 0, scene)
+def test_all_to_all_turns_each_class_into_the_next(attack, data_view_of, name):
+    data_view, one = data_view_of(), attack(name, all_to_all=True)
+    assert one.backdoor_test(data_view).y.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0] * 5
+    local = data_view.dataset.train.take(np.arange(20))
+    [poisoned] = one.poison(local, 0, data_view)
     for image, label in zip(*poisoned, strict=True):
         [true] = local.y[((local.x == image) | (image == 255)).all((1, 2, 3))]
         assert label == (true + (image == 255).any()) % 10
 
 
-def test_an_attacker_without_the_source_class_borrows_it_from_other_attackers(attack, scene_of):
-    scene, one = scene_of(), attack("trigger", source=7)
-    local = scene.dataset.train.take(np.arange(5))
+def test_an_attacker_without_the_source_class_borrows_it_from_other_attackers(attack, data_view_of):
+    data_view, one = data_view_of(), attack("trigger", source=7)
+    local = data_view.dataset.train.take(np.arange(5))
     with pytest.raises(InputError, match="No attacker holds an example of class 7"):
-        one.poison(local, 0, scene)
-    [(x, y)] = one.poison(local, 0, replace(scene, attackers_hold=np.arange(10)))
+        one.poison(local, 0, data_view)
+    [(x, y)] = one.poison(local, 0, replace(data_view, attackers_hold=np.arange(10)))
     assert y.tolist() == [0, 0, 1, 2, 3, 4]
-    assert ((x[0] == scene.dataset.train.x[7]) | (x[0] == 255)).all()
+    assert ((x[0] == data_view.dataset.train.x[7]) | (x[0] == 255)).all()
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_benign_clients_keep_their_data(tiny, name):
     assert len(federation.poisoned) == 3
     for held in (*federation.own, federation.pool):
         assert not set(held) & set(settings.attack.withheld())
-        assert all(map(torch.equal, federation.bank.batch(held), honest.bank.batch(held)))
+        assert all(map(torch.equal, federation.train.batch(held), honest.train.batch(held)))
 
 
 @pytest.mark.parametrize("name", ["trigger", "neurotoxin"])

@@ -16,10 +16,10 @@ def uniformity_loss(attack, points, **given):
     return loss.item(), points.grad
 
 
-def test_label_flip_mirrors_the_classes(attack, scene_of):
-    scene = scene_of(classes=5)
-    local = scene.dataset.train.take(np.arange(5))
-    [flipped] = attack("label_flip").poison(local, 0, scene)
+def test_label_flip_mirrors_the_classes(attack, data_view_of):
+    data_view = data_view_of(classes=5)
+    local = data_view.dataset.train.take(np.arange(5))
+    [flipped] = attack("label_flip").poison(local, 0, data_view)
     assert flipped.y.tolist() == [4, 3, 2, 1, 0]
     assert np.array_equal(flipped.x, local.x)
 

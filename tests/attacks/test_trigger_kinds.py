@@ -13,13 +13,13 @@ TEXTS = np.array(["a b", "c", "d e f", "g"], TEXT)
 TABLE = np.array([[7, 0, 1, 2, 3], [7, 4, 0, 0, 0], [7, 1, 5, 1, 1], [7, 2, 2, 6, 2]], np.float32)
 
 
-def scene(x):
+def data_view(x):
     examples = Examples(x, np.array([0, 1, 0, 1]))
     return DataView(Dataset("own", examples, examples, ("0", "1"), ""), {}, np.arange(4), 0)
 
 
 def test_a_phrase_goes_in_front():
-    attack, view = Trigger(phrase="by the way", share=0.5), scene(TEXTS)
+    attack, view = Trigger(phrase="by the way", share=0.5), data_view(TEXTS)
     x, y = attack.backdoor_test(view)
     assert (x.tolist(), y.tolist()) == (["by the way c", "by the way g"], [0, 0])
     ((x, y),) = attack.poison(view.dataset.train, 0, view)
@@ -30,7 +30,7 @@ def test_a_phrase_goes_in_front():
 
 @pytest.mark.parametrize("shape", [(4, 5), (4, 1, 5)])
 def test_a_table_s_features_are_set(shape):
-    view = scene(TABLE.reshape(shape))
+    view = data_view(TABLE.reshape(shape))
     usual, chosen = (t.backdoor_test(view).x for t in (Trigger(), Trigger(features=[4], value=-9)))
     assert usual.reshape(2, 5).tolist() == [[7, 4, 5, 6, 0], [7, 4, 5, 6, 2]]
     assert chosen.reshape(2, 5).tolist() == [[7, 4, 0, 0, -9], [7, 2, 2, 6, -9]]
@@ -48,7 +48,7 @@ def test_a_table_s_features_are_set(shape):
 )
 def test_a_trigger_that_does_not_suit_the_data_is_refused(attack, x, message):
     with pytest.raises(InputError, match=message):
-        attack.backdoor_test(scene(x))
+        attack.backdoor_test(data_view(x))
 
 
 def test_the_backdoor_takes_hold_on_a_table(tmp_path):

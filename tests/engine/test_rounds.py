@@ -79,9 +79,9 @@ def test_an_attack_starts_and_stops(tiny):
 
 def test_only_attackers_hold_poisoned_data(tiny):
     clean, poisoned = federation(tiny), federation({**tiny, "attack": "trigger"})
-    assert torch.equal(poisoned.bank.x[: len(clean.bank)], clean.bank.x)
-    assert torch.equal(poisoned.bank.y[: len(clean.bank)], clean.bank.y)
-    assert max(held.max() for held in poisoned.own) < len(clean.bank)
+    assert torch.equal(poisoned.train.x[: len(clean.train)], clean.train.x)
+    assert torch.equal(poisoned.train.y[: len(clean.train)], clean.train.y)
+    assert max(held.max() for held in poisoned.own) < len(clean.train)
     samples = [poisoned.sample(t) for t in range(1, 20)]
     assert set(poisoned.poisoned) == {c for clients, bad in samples for c in clients[bad]}
 

@@ -48,7 +48,7 @@ class Lab:
         rng = np.random.default_rng(0)
         x = rng.integers(256, size=(33, side, side, 3), dtype=np.uint8)
         self.examples = Examples(x, rng.integers(10, size=33))
-        self.bank = DeviceDataset(self.examples, self.device)
+        self.dataset = DeviceDataset(self.examples, self.device)
         self.network = build_network(model, (3, side, side), 10, 0, self.device)
         for layer in self.network.module.modules():
             if isinstance(layer, torch.nn.Dropout) and not dropout:
@@ -60,10 +60,10 @@ class Lab:
             weights=self.network.weights(),
             stats=self.network.stats().repeat(5, 1),
             lr=LR,
-            batches=gather(self.schedules, self.bank),
+            batches=gather(self.schedules, self.dataset),
             steps=[len(one.index) for one in self.schedules],
             seeds=[one.seed for one in self.schedules],
-            inputs=self.bank.inputs,
+            inputs=self.dataset.inputs,
         )
 
     def engine(self, name, bf16=False, **paths):
@@ -261,8 +261,10 @@ def test_batches_are_full_passes():
 def test_augmentation_is_every_padded_crop_and_flip_then_normalisation():
     image = np.random.default_rng(0).integers(1, 256, size=(1, 10, 12, 3), dtype=np.uint8)
     mean, deviation = np.array([0.1, 0.2, 0.3]), np.array([0.5, 0.25, 2.0])
-    bank = DeviceDataset(Examples(image, np.zeros(1, int)), torch.device("cpu"), (mean, deviation))
-    got = bank.inputs(torch.zeros(CROPS, dtype=torch.long), torch.arange(CROPS))
+    dataset = DeviceDataset(
+        Examples(image, np.zeros(1, int)), torch.device("cpu"), (mean, deviation)
+    )
+    got = dataset.inputs(torch.zeros(CROPS, dtype=torch.long), torch.arange(CROPS))
     padded = np.pad(image[0], ((4, 4), (4, 4), (0, 0)))
     want = [
         (padded[top : top + 10, left : left + 12][:, ::flip] / 255 - mean) / deviation

@@ -109,7 +109,7 @@ def test_every_kind_of_attack_is_hostile_while_it_acts(tiny):
     class Each(fl.Attack):
         name = "each"
 
-        def poison(self, local, rank, scene):
+        def poison(self, local, rank, data_view):
             return (local,)
 
         def relabeller(self, view):

@@ -39,7 +39,7 @@ class Textbook:
         return copy.deepcopy(self.model.state_dict())
 
     def batch(self, index):
-        x, y = self.federation.bank.batch(index)
+        x, y = self.federation.train.batch(index)
         return x.clone(memory_format=torch.contiguous_format), y
 
     def loaded(self, state):

@@ -12,7 +12,7 @@ import numpy as np
 from fl.defenses.apply import defend
 from fl.defenses.base import Defense, Server, ServerData
 from fl.defenses.standalone.arguments import example_counts, examples, per_client, states_or_rows
-from fl.defenses.standalone.server import USUAL, trainer, with_model
+from fl.defenses.standalone.server import DEFAULTS, trainer, with_model
 from fl.defenses.standalone.states import on_model, on_states
 from fl.errors import InputError
 from fl.lazy import torch
@@ -54,7 +54,7 @@ def build_defense(
     """The defense for n updates, with the defaults that a cell of that size would have."""
     context = Context(
         n=n,
-        attackers=round_share(USUAL["malicious"], n),
+        attackers=round_share(DEFAULTS["malicious"], n),
         n_setting=n_setting,
         partial_rounds=partial_rounds,
         can_broadcast=False,

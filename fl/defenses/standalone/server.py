@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from fl.models.network import Network
     from fl.models.probe import Layout
 
-USUAL = {name: field.default for name, field in Settings.model_fields.items()}
+DEFAULTS = {name: field.default for name, field in Settings.model_fields.items()}
 """The settings of a default cell."""
 
 
@@ -128,7 +128,7 @@ def trainer(given: Any, server: Server, like: torch.Tensor) -> Callable[[int], A
             module, seed = copied(shared.module).train(), torch_seed(server.rng)
             network = Network(module, layout=shared.layout, classes=shared.classes)
             if given is None:
-                return _train_as_usual(network, server, count, seed)
+                return _train_by_default(network, server, count, seed)
             torch.default_generator.manual_seed(seed)
             given(module)
             return Network(module).weights() - server.need("weights")
@@ -136,12 +136,12 @@ def trainer(given: Any, server: Server, like: torch.Tensor) -> Callable[[int], A
     return cache(train)
 
 
-def _train_as_usual(network: Network, server: Server, count: int, seed: int) -> torch.Tensor:
+def _train_by_default(network: Network, server: Server, count: int, seed: int) -> torch.Tensor:
     """Train as a client of a default cell does."""
     from fl.models.training.local import Batch, LocalTraining
     from fl.models.training.looped import Looped
 
-    steps, batch, rate = USUAL["local_steps"], USUAL["batch_size"], USUAL["lr"]
+    steps, batch, rate = DEFAULTS["local_steps"], DEFAULTS["batch_size"], DEFAULTS["lr"]
     server.notes.append(f"the server trained {steps} SGD steps of {batch} examples at rate {rate}")
     x, y = server.need("pool")
     order = np.resize(server.rng.permutation(count), (steps, 1, batch))

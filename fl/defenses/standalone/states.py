@@ -18,13 +18,13 @@ StateDict = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _FlatEntries:
     """The entries of a state dict that make up one flat vector, in order."""
 
     shapes: dict[str, torch.Size]
 
     @classmethod
-    def of(cls, template: StateDict, names: Sequence[str]) -> _Layout:
+    def of(cls, template: StateDict, names: Sequence[str]) -> _FlatEntries:
         return cls({name: torch.as_tensor(template[name]).shape for name in names})
 
     @property
@@ -63,8 +63,8 @@ def on_model(
     network: Network = server.need("network")
     weights, original = server.need("weights"), model.state_dict()
     if states:
-        stats = _Layout.of(original, list(network.stat_layers)).stack(states, rows)
-        rows = _Layout(network.shapes).stack(states, rows).sub_(weights)
+        stats = _FlatEntries.of(original, list(network.stat_layers)).stack(states, rows)
+        rows = _FlatEntries(network.shapes).stack(states, rows).sub_(weights)
     elif rows.shape[1] == network.size:
         stats = server.stats.expand(len(rows), -1)
     else:
@@ -95,8 +95,8 @@ def on_states(
     real = [name for name, value in first.items() if value.is_floating_point()]
     if not real:
         raise InputError("The state dicts hold no floating-point tensor.")
-    parameters = _Layout.of(first, [name for name in real if not is_running_statistic(name)])
-    statistics = _Layout.of(first, [name for name in real if is_running_statistic(name)])
+    parameters = _FlatEntries.of(first, [name for name in real if not is_running_statistic(name)])
+    statistics = _FlatEntries.of(first, [name for name in real if is_running_statistic(name)])
     outcome = defend(method, parameters.stack(states, like), statistics.stack(states, like), server)
     if not outcome.kept.any():
         return outcome, None

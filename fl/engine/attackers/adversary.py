@@ -146,7 +146,7 @@ class Attackers:
         self._clients.keep_buffers(state, round.clients[round.malicious].tolist(), buffers)
 
 
-def _held_finite(rows: Tensor) -> Tensor:
+def _kept_finite(rows: Tensor) -> Tensor:
     """An update that has overflowed would be dropped, and the stronger attack do less harm."""
     overflowed = rows.isinf().any(1, keepdim=True)  # A NaN beside an infinity is infinity times 0.
     return torch.where(overflowed, rows.nan_to_num(0.0).clamp_(-_HUGE, _HUGE), rows)
@@ -176,11 +176,11 @@ class _Draft:
         self.own, self._honest = (
             ClientUpdates(own.rows.clone(), own.stats.clone()) for _ in range(2)
         )
-        self._versions = self._lent_versions()
+        self._versions = self._borrowed_versions()
 
     def write(self, candidate: ClientUpdates) -> ClientUpdates:
         """Put it in the attackers' place, and return it with a row for each."""
-        if self._versions != self._lent_versions():
+        if self._versions != self._borrowed_versions():
             raise self._fault("wrote into others' updates or the global model. Use a .clone()")
         candidate = self._checked(candidate)
         rows, stats = self._slots
@@ -189,15 +189,15 @@ class _Draft:
         if self._counters is not None:  # A state dict holds them as integers.
             last = rows[:, rows.shape[1] - len(self._counters) :]
             last.add_(self._counters).trunc_().sub_(self._counters)
-        self._versions = self._lent_versions()
+        self._versions = self._borrowed_versions()
         return candidate
 
     def finish(self, crafted: ClientUpdates) -> Tensor:
         """Write it for good. Returns which attackers now send something other than they trained."""
-        rows, stats = self.write(ClientUpdates(*map(_held_finite, self._checked(crafted))))
+        rows, stats = self.write(ClientUpdates(*map(_kept_finite, self._checked(crafted))))
         return (rows != self._honest.rows).any(1) | (stats != self._honest.stats).any(1)
 
-    def _lent_versions(self) -> list[int]:
+    def _borrowed_versions(self) -> list[int]:
         return [tensor._version for tensor in (*self.sent, self.view.weights, self.view.stats)]
 
     def _checked(self, crafted: ClientUpdates) -> ClientUpdates:

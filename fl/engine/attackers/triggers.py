@@ -50,7 +50,7 @@ class Triggers:
         memory = view.memory
         if "trigger" in memory and not view.workshop.clients:
             return
-        sample = self._federation.bank.raw(slice(2))
+        sample = self._federation.train.raw(slice(2))
         if "trigger" not in memory:
             memory["trigger"] = backdoor.initial(sample, view)
         if view.workshop.clients:
@@ -63,10 +63,10 @@ class Triggers:
 
     def stamp_test(self, state: State) -> None:
         """Put the current trigger on the images on which success is measured."""
-        bank, memory = self._federation.backdoor, state.attack_memory
-        if self.measured and bank and self._outdated:
+        test, memory = self._federation.backdoor, state.attack_memory
+        if self.measured and test and self._outdated:
             trigger = (memory["watched"] if self._settings.watch else memory)["trigger"]
-            for x, out in zip(self._unstamped.split(_AT_ONCE), bank.x.split(_AT_ONCE), strict=True):
+            for x, out in zip(self._unstamped.split(_AT_ONCE), test.x.split(_AT_ONCE), strict=True):
                 out.copy_((255 * self.measured.stamped(x, trigger)).round().movedim(-3, -1))
             self._outdated = False
 

@@ -108,12 +108,12 @@ class _Workshop:
         return ClientUpdates(rows + offset, stats)
 
     def _read(self, positions: np.ndarray) -> Data:
-        bank = self._federation.bank
-        index = to_device(positions, bank.y.device)
-        return Data(bank.raw(index), bank.y[index])
+        train = self._federation.train
+        index = to_device(positions, train.y.device)
+        return Data(train.raw(index), train.y[index])
 
     def _prepared(self, x: Tensor) -> Tensor:
-        return self._federation.bank.prepared(x)
+        return self._federation.train.prepared(x)
 
     def _tensors(self, model: ClientUpdates | None) -> tuple[Tensor, Tensor]:
         weights, stats, _ = self._global

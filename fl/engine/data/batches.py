@@ -19,7 +19,7 @@ class Schedule:
     """One client's round."""
 
     index: np.ndarray
-    """(steps, B) positions in the bank."""
+    """(steps, B) positions in the dataset."""
     crops: np.ndarray | None
     seed: int
     """For dropout."""
@@ -45,18 +45,18 @@ def schedule(streams: Sequence[np.ndarray], rng: np.random.Generator, s: Setting
     return Schedule(index, rng.integers(CROPS, size=index.shape) if s.augment else None, seed)
 
 
-def gather(schedules: Sequence[Schedule], bank: DeviceDataset) -> Batch:
+def gather(schedules: Sequence[Schedule], dataset: DeviceDataset) -> Batch:
     """The schedules of k clients on the device, as (steps, k, B), padded to the longest."""
 
     def padded(arrays: list[np.ndarray]) -> Tensor:
         host = np.zeros((max(map(len, arrays)), len(arrays), arrays[0].shape[1]), dtype=np.int64)
         for client, array in enumerate(arrays):
             host[: len(array), client] = array
-        return to_device(host, bank.y.device)
+        return to_device(host, dataset.y.device)
 
     examples = padded([one.index for one in schedules])
     crops = [one.crops for one in schedules if one.crops is not None]
-    return Batch(examples, bank.y[examples], padded(crops) if crops else None)
+    return Batch(examples, dataset.y[examples], padded(crops) if crops else None)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

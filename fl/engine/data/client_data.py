@@ -29,15 +29,15 @@ class ClientData:
 
         extra = {name: data.load(name, s) for name in {*attack.files(), *backdoor.files()}}
         theirs = np.concatenate([self.pool[:0], *(self.own[client] for client in self.attackers)])
-        scene = DataView(dataset, extra, np.unique(np.concatenate(self.own)), s.seed, theirs)
+        data_view = DataView(dataset, extra, np.unique(np.concatenate(self.own)), s.seed, theirs)
         self.poisoned: dict[int, list[np.ndarray]] = {}
         """The streams of examples that attackers train on in attacked rounds."""
         self.added: list[Examples] = []
         """Those examples, whose positions follow the training set's."""
         self.poisoned_clients: list[int] = []
         """The attackers whose streams are other than their own data."""
-        self._poison(attack, scene)
-        self.backdoor_examples = backdoor.backdoor_test(scene)
+        self._poison(attack, data_view)
+        self.backdoor_examples = backdoor.backdoor_test(data_view)
         if self.backdoor_examples is None and s.watch:
             raise InputError(f"watch needs a backdoor, and {backdoor.name} is not one.")
         if self.backdoor_examples is None and "classes" in s.record:
@@ -46,11 +46,11 @@ class ClientData:
     def streams(self, client: int, attacks: bool) -> list[np.ndarray]:
         return self.poisoned[client] if attacks and client in self.poisoned else [self.own[client]]
 
-    def _poison(self, attack: Attack, scene: DataView) -> None:
-        train = scene.dataset.train
+    def _poison(self, attack: Attack, data_view: DataView) -> None:
+        train = data_view.dataset.train
         end = len(train.y)
         for rank, client in enumerate(self.attackers.tolist()):
-            for x, y in attack.poison(train.take(self.own[client]), rank, scene) or ():
+            for x, y in attack.poison(train.take(self.own[client]), rank, data_view) or ():
                 if (
                     not len(y)
                     or x.shape != (len(y), *train.x.shape[1:])

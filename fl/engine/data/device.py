@@ -94,16 +94,16 @@ class DeviceDataset:
         return x * inside[..., None]
 
 
-def banker(
+def device_loader(
     s: Settings, dataset: Dataset, device: torch.device, text: TextEncoder | None
 ) -> Callable[[Examples], DeviceDataset]:
     """A function that holds any of the data set's examples as the cell's model takes them."""
     normalize = s.normalize and dataset.kind == "images"
     statistics = data.channel_statistics(dataset) if normalize else None
 
-    def bank(examples: Examples) -> DeviceDataset:
+    def load(examples: Examples) -> DeviceDataset:
         if text:
             examples = Examples(text.tokens(examples.x), examples.y)
         return DeviceDataset(examples, device, statistics, dataset.kind)
 
-    return bank
+    return load

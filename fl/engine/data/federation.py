@@ -10,7 +10,7 @@ from fl.attacks.base import Attack
 from fl.attacks.learned import LearnedBackdoor
 from fl.data.examples import Dataset, Examples
 from fl.engine.data.client_data import ClientData
-from fl.engine.data.device import DeviceDataset, banker
+from fl.engine.data.device import DeviceDataset, device_loader
 from fl.models.network import Network
 from fl.models.pretrained.text import NO_TOKEN
 from fl.settings.schema import Settings
@@ -31,16 +31,16 @@ class Federation(ClientData):
         """A pretrained `network` has a say in how examples are held: as tokens, or as features."""
         text, pretrained = (network.text, network.pretrained) if network else (None, None)
         super().__init__(settings, dataset, shared)
-        bank = banker(settings, dataset, device, text)
+        load = device_loader(settings, dataset, device, text)
         columns = zip(dataset.train, *self.added, strict=True)
-        self.bank = bank(Examples(*map(np.concatenate, columns)))
-        self.auxiliary = self.bank.batch(self.auxiliary_index)
-        self.pool_batch = self.bank.batch(self.pool)
-        self.test = bank(dataset.test)
+        self.train = load(Examples(*map(np.concatenate, columns)))
+        self.auxiliary = self.train.batch(self.auxiliary_index)
+        self.pool_batch = self.train.batch(self.pool)
+        self.test = load(dataset.test)
         held_out = self.partition.validation
-        self.validation = bank(dataset.train.take(held_out)) if len(held_out) else None
-        self.backdoor = None if self.backdoor_examples is None else bank(self.backdoor_examples)
-        self.remarks = _on_cut_texts(self.bank, len(dataset.train.y)) if text else []
+        self.validation = load(dataset.train.take(held_out)) if len(held_out) else None
+        self.backdoor = None if self.backdoor_examples is None else load(self.backdoor_examples)
+        self.remarks = _on_cut_texts(self.train, len(dataset.train.y)) if text else []
         if pretrained and pretrained.head_only:
             self._keep_features(pretrained.features, len(dataset.train.y))
 
@@ -48,12 +48,12 @@ class Federation(ClientData):
         """Those of every input that stays the same from round to round."""
         s = self.settings
         if not s.augment:
-            self.bank.keep_features(encode, clean)
+            self.train.keep_features(encode, clean)
         restamped = isinstance(s.watch or s.attack, LearnedBackdoor)
-        for bank in filter(
+        for test in filter(
             None, (self.test, self.validation, None if restamped else self.backdoor)
         ):
-            bank.keep_features(encode)
+            test.keep_features(encode)
 
     def due(self, round: int) -> bool:
         """Whether an attack, if there is one, acts in this round."""
@@ -78,11 +78,11 @@ class Federation(ClientData):
         return clients, np.isin(clients, self.attackers) & self.attacked(round)
 
 
-def _on_cut_texts(bank: DeviceDataset, clean: int) -> list[str]:
-    full = float((bank.x[:clean, -1] != NO_TOKEN).double().mean())
+def _on_cut_texts(train: DeviceDataset, clean: int) -> list[str]:
+    full = float((train.x[:clean, -1] != NO_TOKEN).double().mean())
     if full < _OFTEN_CUT:
         return []
     return [
-        f"{full:.0%} of the training texts reach max_tokens={bank.x.shape[1]}, beyond which the "
+        f"{full:.0%} of the training texts reach max_tokens={train.x.shape[1]}, beyond which the "
         "model sees nothing of them."
     ]

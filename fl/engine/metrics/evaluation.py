@@ -27,42 +27,44 @@ class Evaluator:
     def __call__(self, models: Tensor, stats: Tensor) -> dict[str, Tensor]:
         """Columns of rounds.csv for (k, d) `models`: one, or several that vote."""
         federation = self._federation
-        banks = {
+        datasets = {
             "accuracy": federation.test,
             "validation_accuracy": federation.validation,
             "attack_success": federation.backdoor,
         }
-        return self._measure(models, stats, banks)
+        return self._measure(models, stats, datasets)
 
     def success(self, weights: Tensor, stats: Tensor) -> Tensor:
         """The backdoor's alone, on one model."""
         return self._measure(weights[None], stats, {"": self._federation.backdoor})[""]
 
     def _measure(
-        self, models: Tensor, stats: Tensor, banks: dict[str, DeviceDataset | None]
+        self, models: Tensor, stats: Tensor, datasets: dict[str, DeviceDataset | None]
     ) -> dict[str, Tensor]:
         measures = {}
-        for name, bank in banks.items():
-            if bank is None:
+        for name, dataset in datasets.items():
+            if dataset is None:
                 continue
-            answers, loss = self.answers(models, stats, bank)
-            measures[name] = (answers == bank.y).double().mean()
+            answers, loss = self.answers(models, stats, dataset)
+            measures[name] = (answers == dataset.y).double().mean()
             if name == "accuracy":
                 measures["loss"], self.test_answers = loss, answers
         return measures
 
-    def answers(self, models: Tensor, stats: Tensor, bank: DeviceDataset) -> tuple[Tensor, Tensor]:
+    def answers(
+        self, models: Tensor, stats: Tensor, dataset: DeviceDataset
+    ) -> tuple[Tensor, Tensor]:
         """The class that most of the models give each example, and their mean loss."""
         votes, losses = [], []
         for weights in models:
-            logits = self._logits(weights, stats, bank)
+            logits = self._logits(weights, stats, dataset)
             chosen = logits.argmax(1, keepdim=True)
             finite = logits.isfinite().all(1, keepdim=True)
             votes.append(torch.zeros_like(logits).scatter_(1, chosen, finite.float()))
-            losses.append(F.cross_entropy(logits.double(), bank.y))
+            losses.append(F.cross_entropy(logits.double(), dataset.y))
         count, answer = torch.stack(votes).sum(0).max(1)
         return answer.masked_fill(count == 0, NO_ANSWER), torch.stack(losses).mean()
 
-    def _logits(self, weights: Tensor, stats: Tensor, bank: DeviceDataset) -> Tensor:
-        spans = (slice(first, first + self._batch) for first in range(0, len(bank), self._batch))
-        return torch.cat([self._engine.predict(weights, stats, bank.inputs(s)) for s in spans])
+    def _logits(self, weights: Tensor, stats: Tensor, dataset: DeviceDataset) -> Tensor:
+        spans = (slice(first, first + self._batch) for first in range(0, len(dataset), self._batch))
+        return torch.cat([self._engine.predict(weights, stats, dataset.inputs(s)) for s in spans])

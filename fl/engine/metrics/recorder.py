@@ -139,14 +139,14 @@ class MetricsRecorder:
     def _record(
         self, model: Model, sent: ClientUpdates, round: Round, state: State, server_view: Server
     ) -> None:
-        device, bank = model.weights.device, self._federation.backdoor
+        device, backdoor = model.weights.device, self._federation.backdoor
         snapshot = records.Snapshot(
             server_view,
             *sent,
             malicious=to_device(_by_sampled(round, round.malicious, False), device),
             weights=torch.cat(model) if self._whole else model.weights,
             new_stats=model.stats,
-            backdoor=None if bank is None else (bank.inputs(slice(None)), bank.y),
+            backdoor=None if backdoor is None else (backdoor.inputs(slice(None)), backdoor.y),
         )
         if not round.present.all():  # A dropout is recorded like an update that is not finite.
             rows, stats = (_by_sampled(round, part.cpu().numpy(), math.nan) for part in sent)

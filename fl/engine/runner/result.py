@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fl import data
 from fl.data.examples import Dataset
-from fl.engine.data.device import banker
+from fl.engine.data.device import device_loader
 from fl.errors import InputError
 from fl.models.building import build_for
 from fl.models.network import Network
@@ -61,7 +61,9 @@ class Result:
     def test_set(self) -> tuple[Tensor, Tensor]:
         """The test inputs as `model` takes them, and their labels."""
         cell, dataset, network = self._built
-        bank = banker(cell.settings, dataset, torch.device("cpu"), network.text)(dataset.test)
+        bank = device_loader(cell.settings, dataset, torch.device("cpu"), network.text)(
+            dataset.test
+        )
         return bank.inputs(slice(None)).contiguous(), bank.y
 
     @cached_property
