@@ -1,4 +1,4 @@
-"""Random streams. Each derives from (seed, purpose, round, client), so none needs saving."""
+"""Random streams. Each derives from (seed, purpose, round, client), so no checkpoint stores one."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from fl.lazy import torch
 
 
 def stream(seed: int, purpose: str, round: int = 0, client: int = 0) -> np.random.Generator:
+    """Return a new generator. The same arguments always give the same numbers."""
     return np.random.default_rng([zlib.crc32(purpose.encode()), round, client, seed])
 
 
@@ -22,7 +23,7 @@ def torch_seed(rng: np.random.Generator) -> int:
 
 
 def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
-    """A generator for draws too large to make on the host."""
+    """Return a torch generator seeded from `rng`, for draws too large to make on the host."""
     return torch.Generator(device).manual_seed(torch_seed(rng))
 
 
@@ -35,7 +36,7 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 
 def seed_globally(seed: int, device: torch.device | None = None) -> None:
-    """Seed those that a plugin may draw from: Python's, NumPy's and, if it is loaded, torch's."""
+    """Seed the global generators of Python, NumPy and, if it is loaded, torch."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if "torch" in sys.modules:
@@ -46,7 +47,7 @@ def seed_globally(seed: int, device: torch.device | None = None) -> None:
 
 @contextmanager
 def global_generators(*gpus: torch.device, seed: int | None = None) -> Iterator[None]:
-    """Give those generators their states back afterwards. Inside, they start from `seed`."""
+    """Restore the global generators' states after the block. A `seed` seeds them inside it."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())

@@ -1,1 +1,1 @@
-"""Attacks. Every file here is found on its own."""
+"""The attacks, and the code that they share. The registry imports every file in this folder."""

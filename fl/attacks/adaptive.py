@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 Direction = Literal["trend", "trend_sign", "zero", "reverse", "std", "mean", "sign", "back", "head"]
 TREND_DECAY = 0.8
 ASIDE, ERASING = 0.2, 3.0
-"""The worth of moving along the line and of shortening the model, beside undoing the trend."""
+"""The weights in the harm of moving along the line and of shrinking the model. Undoing the trend
+has the weight 1.
+"""
 SAMPLE = 256
 _DIRECTIONS_BY_GOAL = {
     "erase": ("zero", "trend", "reverse", "back"),
@@ -37,30 +39,32 @@ def _listed(value: Any) -> Any:
 class Adaptive(Attack):
     """Search a copy of the cell's defense for the most harmful update that gets through.
 
-    It works on any defense or chain, and disturbs neither its memory nor its random stream. Let
-    `τ` be the trend, the sum of the honest means with the weight 0.8 for each round of age. A
+    It works on any defense or chain, and disturbs neither its memory nor its random stream. Let `τ`
+    be the trend: the sum of all rounds' honest means, in which older terms decay by 0.8 a round. A
     candidate is `o + γ·p`, with `γ` from 1/64 to 256 times a typical honest norm.
 
-    - The origin `o` is `μ` for all attackers; or a different honest update for each, from those
-      that the defense favours; or each attacker's own update, which resembles nobody's. In that
-      last case the candidate is scaled back to the typical norm.
+    - There are three origins `o`. The first is `μ` for all attackers. The second gives each
+      attacker a different honest update, from those that the defense weights most. The third is
+      each attacker's own update, and there the candidate is scaled back to the typical norm.
     - The unit direction `p` follows `−τ` (`trend`), `−sign(τ)·σ` (`trend_sign`), `−w` (`zero`),
       each attacker's own `−uᵢ` (`reverse`), `−σ` (`std`), `−μ` (`mean`), `−sign(μ)` (`sign`), the
       way back to the first attacked round's model (`back`), or `−τ` in the last layer alone
       (`head`).
     - The harm of an aggregate `A` depends on the `goal`. For `stall` it is `⟨A − μ, 0.2·p −
       τ/‖τ‖⟩`, mostly the honest progress that it undoes. For `erase` it is `⟨A − μ, −3·w/‖w‖ −
-      τ/‖τ‖⟩`. For `loss` it is that of the model `w + μ + 3·(A − μ)` on 256 of the attackers'
-      examples. A candidate counts only if the defense keeps an attacker.
+      τ/‖τ‖⟩`. For `loss` it is the cross-entropy of the model `w + μ + 3·(A − μ)` on 256 of the
+      attackers' examples. A candidate counts only if the defense keeps an attacker.
 
-    A round's queries go to the honest round, to refining the last winner, to one random
-    candidate, to the other lines in turn, and at last to adding `head` to the best so far. Each
-    line's search goes on from where it last stopped. The attackers send `μ + strength·(best − μ)`.
-    If nothing gets through, or there is no benign client, they send honest updates. It needs
-    `knowledge: benign`.
+    A query is one run of the defense, and a line is one pair of origin and direction. In each
+    round, the first query has no attack. The next ones refine the last round's best line, try one
+    random candidate, and try the other lines in turn. The last ones add `head` to the best
+    candidate. The search on each line resumes where it last stopped. The attackers send `μ +
+    strength·(best − μ)`. If nothing gets through, or there is no benign client, they send honest
+    updates. It needs `knowledge: benign`.
 
-    Where the model has BatchNorm, the last query adds the lie of `bn_poison`. It is sent if no
-    fewer attackers are kept. Its shift starts at 5, halves after a failure, and doubles back.
+    Where the model has BatchNorm, the very last query adds the false statistics of `bn_poison`.
+    They are sent if the defense still keeps as many attackers. Their shift starts at 5, halves
+    after a failure, and doubles after a success, up to 5.
 
     The search is greedy, and no one goal is the worst for every rule. `fl audit` therefore tries
     all three, and the fixed attacks too.
@@ -78,8 +82,9 @@ class Adaptive(Attack):
     directions: (
         Annotated[tuple[Direction, ...], Field(min_length=1), BeforeValidator(_listed)] | None
     ) = None
-    """The directions to try, the most promising first. By default all for `stall`, and for the
-    other goals those that can serve them."""
+    """The directions to try, the most promising first. By default, `stall` tries all of them, and
+    the other goals try those that suit them.
+    """
     strength: NonNegativeFloat = 1.0
     """The factor on the best deviation found. Above 1 it may no longer get through."""
 
@@ -128,7 +133,7 @@ class Adaptive(Attack):
 def _with_false_stats(
     sent: ClientUpdates, kept: int, trained: UpdatesView, view: View
 ) -> ClientUpdates | None:
-    """The same with false statistics, if that many attackers are then still kept."""
+    """Return `sent` with false BatchNorm statistics, or None if fewer than `kept` then pass."""
     strength = view.memory.get("lie", 1.0)
     false = BnPoison(strength=strength).falsified(sent, view)
     outcome, ours = trained.simulate(false, None)
@@ -138,7 +143,7 @@ def _with_false_stats(
 
 
 class _Lines(HonestRound):
-    """The round's origins and directions. Creating it brings the trend up to date."""
+    """The round's origins and directions. Creating it also updates the trend in the memory."""
 
     def __init__(self, trained: UpdatesView, view: View) -> None:
         super().__init__(trained, view)

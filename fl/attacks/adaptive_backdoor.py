@@ -24,24 +24,24 @@ if TYPE_CHECKING:
 PAIRS = 128
 LONGEST = 2
 DECAY = 0.5
-"""What is left of a direction after a round."""
+"""The factor by which earlier rounds' directions decay in each round."""
 
 
 @register
 class AdaptiveBackdoor(Trigger):
-    """Search a copy of the cell's defense for the update that plants most of a trigger.
+    """Search a copy of the cell's defense for the accepted update that best plants a trigger.
 
     The trigger is that of `trigger`, but the attackers train honestly. In each round one of them
     draws 128 of its inputs, each with and without the mark. With `e` the wanted class's one-hot
-    vector less the softmax of a marked input, the direction `mark` is the gradient of
-    `Σ e·(marked logits − unmarked logits)`, in which most of what is not the mark's effect cancels.
-    It is summed at length 1 over the rounds, with the weight 0.5 for each round of age. The
-    direction `sign` is its signs times `σ`.
+    vector less the softmax of a marked input, the direction `mark` is the gradient of `Σ e·(marked
+    logits − unmarked logits)`. The difference cancels most effects other than the mark's. The
+    gradients are scaled to length 1 and summed over the rounds, and older ones decay by 0.5 a
+    round. The direction `sign` is its signs times `σ`.
 
     The origins and the search are those of `adaptive`, and the best candidate moves the aggregate
-    furthest along `mark`. To spare the accuracy, a step is at most 2 typical honest norms, times
-    the mean of `e` at the wanted class. If nothing gets through, or there is no benign client, the
-    attackers send honest updates. It needs `knowledge: benign`.
+    furthest along `mark`. To keep the accuracy high, a step is at most 2 typical honest norms,
+    times the mean of `e` at the wanted class. If nothing gets through, or there is no benign
+    client, the attackers send honest updates. It needs `knowledge: benign`.
 
     Source: ours.
     """
@@ -61,7 +61,7 @@ class AdaptiveBackdoor(Trigger):
         self.require_mode("black_box")
 
     def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
-        """Marked inputs, and the same unmarked, followed by the attacker's other examples."""
+        """Return two data sets: the marked inputs, and all own examples with those inputs first."""
         self._check_data(data_view)
         if not self.eligible(local.y).any():
             local = data_view.dataset.train.take(data_view.attackers_hold)
@@ -103,7 +103,7 @@ def _honest_loss(step: Step) -> torch.Tensor:
 
 
 def _mark(view: View) -> tuple[torch.Tensor, float]:
-    """The round's direction, and the mean probability that the wanted class still lacks."""
+    """Return this round's direction, and 1 minus the mean probability of the wanted class."""
     workshop = view.workshop
     marked, clean = workshop.poisoned(workshop.clients[view.round % len(workshop.clients)])
     drawn = torch.as_tensor(view.rng.permutation(len(marked.y))[:PAIRS], device=marked.y.device)

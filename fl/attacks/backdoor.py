@@ -31,7 +31,9 @@ PROJECT_EVERY = 10
 _DATA = {"images": "images", "features": "a table", "text": "text"}
 
 Poisoned = np.ndarray | Examples
-"""Inputs that get the label `target`, or inputs with the labels that the attacker wants."""
+"""Either inputs, which all get the label `target`, or examples with the labels that they should
+get.
+"""
 
 
 def joined(*parts: Examples) -> Examples:
@@ -39,13 +41,13 @@ def joined(*parts: Examples) -> Examples:
 
 
 def shared_clean(data_view: DataView, count: int) -> Examples:
-    """The same `count` of the clients' examples for every attacker, or all if there are fewer."""
+    """Draw `count` of the clients' examples, the same for every attacker. Take all if too few."""
     order = stream(data_view.seed, "shared clean").permutation(data_view.available)
     return data_view.dataset.train.take(order[:count])
 
 
 class Backdoor(Attack):
-    """Subclasses say which images carry the backdoor."""
+    """The base class of backdoors. A subclass chooses the poisoned inputs and the test inputs."""
 
     kinds: ClassVar[tuple[Kind, ...]] = ("images",)
     """The kinds of data on which it can be planted."""
@@ -60,13 +62,16 @@ class Backdoor(Attack):
     distance_weight: NonNegativeFloat = 1e-4
     """`ρ₂` of `smp`."""
     alpha: Annotated[Share, Field(gt=0)] = 0.7
-    """`α` of `constrain_and_scale`. Our choice: the authors' example has 1, so no constraint."""
+    """`α` of `constrain_and_scale`. The default is ours: the authors' example has 1, which
+    constrains nothing.
+    """
     strength: NonNegativeFloat = 1.0
-    """A last factor on the finished update, in every mode."""
+    """A factor on the finished update, which applies in every mode."""
 
     @classmethod
     def build(cls, given: Mapping[str, Any], context: Context) -> Self:
-        # Not in `defaults`: other modes ignore the weight, so both protocols share their cells.
+        # Only `smp` uses the weight. Setting it in `defaults` would give the other modes' cells
+        # a different id under each protocol.
         attack = super().build(given, context)
         if context.protocol == "authors" and attack.mode == "smp":
             return super().build({"poison_weight": 1.0, **given}, context)
@@ -79,11 +84,11 @@ class Backdoor(Attack):
             self._check_kind("features")
 
     def mixture(self, local: Examples, rank: int, data_view: DataView) -> tuple[Poisoned, Examples]:
-        """The images that this attacker mislabels, and its clean examples."""
+        """Return the inputs that this attacker mislabels, and the clean examples that it keeps."""
         raise NotImplementedError
 
     def probes(self, data_view: DataView) -> Poisoned:
-        """The images on which success is measured."""
+        """Return the inputs on which attack success is measured."""
         raise NotImplementedError
 
     def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
@@ -139,11 +144,12 @@ class Backdoor(Attack):
         return Examples(images, np.full(len(images), self.target, np.int64))
 
     def _check_data(self, data_view: DataView) -> None:
-        self._check_kind(data_view.dataset.kind)
-        if self.target >= data_view.dataset.classes:
+        dataset = data_view.dataset
+        self._check_kind(dataset.kind)
+        if self.target >= dataset.classes:
             raise InputError(
                 f"The backdoor {self.name} targets class {self.target}, but the classes of "
-                f"{data_view.dataset.name} are 0 to {data_view.dataset.classes - 1}. Set its 'target'."
+                f"{dataset.name} are 0 to {dataset.classes - 1}. Set its 'target'."
             )
 
     def _check_kind(self, kind: Kind) -> None:

@@ -1,7 +1,7 @@
-"""What an attack is, and the three views that it gets.
+"""The base class of attacks, and the three views that an attack gets.
 
-A `DataView` is what it has before round 1, a `View` what it knows as a round begins, and an
-`UpdatesView` what it sees once the clients have trained.
+A `DataView` is what it has before round 1. A `View` is what it knows as a round begins. An
+`UpdatesView` is what it sees once the clients have trained.
 """
 
 from __future__ import annotations
@@ -43,48 +43,57 @@ class DataView:
     extra: dict[str, Dataset]
     """The data sets that the attack's `files` named."""
     available: np.ndarray
-    """Training indices that clients hold: not the server's, the validation or withheld ones."""
+    """The positions of the training examples that clients hold. That leaves out the server's pool,
+    the validation set and the examples that the attack withheld.
+    """
     seed: int
     attackers_hold: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    """Those of them that attackers hold."""
+    """The positions of the training examples that attackers hold."""
 
 
 @dataclass(frozen=True)
 class View:
-    """What the attackers of a round know."""
+    """What the attackers know in a round. Every hook that runs during training gets one.
+
+    In the shapes, d is the length of an update and s the number of BatchNorm statistics.
+    """
 
     round: int
-    """From 1."""
+    """The round's number, counted from 1."""
     n: int
-    """Clients in the round, attackers included."""
+    """The number of clients in the round, attackers included."""
     network: Network
+    """The model's architecture. `network.logits` runs it with any parameters."""
     weights: torch.Tensor
     """(d,) the global parameters."""
     stats: torch.Tensor
     """(s,) the global BatchNorm statistics."""
     rng: np.random.Generator
-    """This round's stream."""
+    """The attack's random generator for this round."""
     seed: int
+    """The cell's seed, for draws that must be the same in every round."""
     memory: dict[str, Any] = field(default_factory=dict)
-    """All that lasts across rounds: tensors, numbers, and lists and dicts of them."""
+    """The attack's state between rounds, which checkpoints store. It may hold tensors, numbers, and
+    lists and dicts of them.
+    """
     notes: list[str] = field(default_factory=list)
-    """Notes on this round. They reach rounds.csv and the log."""
+    """Append a line here to show it for this round in rounds.csv and the log."""
     server_lr: float = 1.0
-    """The factor on the server's step."""
+    """The server's learning rate, by which it multiplies the aggregate."""
     aggregate: torch.Tensor | None = None
-    """(d,) what the defense gave in the last round, before the server's optimiser took it."""
+    """(d,) the last round's aggregate, before the server's optimiser. None in round 1."""
     workshop: Workshop = cast(Workshop, None)
-    """The attackers' ids and examples, and the means to run and train copies of the model."""
+    """Gives the attackers' ids and examples, and runs and trains copies of the model."""
 
     @property
     def parameters(self) -> slice:
-        """Where they lie in `weights`: everywhere, unless `update_vector` is `state_dict`."""
+        """The part of `weights` that is parameters: all, unless `update_vector: state_dict`."""
         buffers = self.network.stat_columns if self.network else None
         return slice(buffers.start if buffers else None)
 
 
 class ClientUpdates(NamedTuple):
-    """What some clients send."""
+    """The updates of k clients, with their BatchNorm statistics."""
 
     rows: torch.Tensor
     """(k, d) updates."""
@@ -92,7 +101,7 @@ class ClientUpdates(NamedTuple):
     """(k, s) BatchNorm statistics."""
 
     def take(self, index: torch.Tensor | slice) -> ClientUpdates:
-        """Views for a slice. For positions, copies, which `index_select` makes far faster."""
+        """Select clients. A slice gives views, and a tensor of positions gives copies."""
         if isinstance(index, slice):
             return ClientUpdates(self.rows[index], self.stats[index])
         return ClientUpdates(self.rows.index_select(0, index), self.stats.index_select(0, index))
@@ -100,40 +109,56 @@ class ClientUpdates(NamedTuple):
 
 @dataclass(frozen=True)
 class UpdatesView:
-    """The round after local training. Attacks never write into these tensors."""
+    """What the attackers see after local training. An attack must not change `known` in place."""
 
     own: ClientUpdates
-    """The m attackers' finished updates; m is at least 1."""
+    """The updates that the round's m attackers have trained. m is at least 1."""
     known: ClientUpdates
-    """The benign updates or, under `knowledge: own`, those of all attackers, sampled or not, on
-    their own data. There may be none."""
+    """The round's benign updates. Under `knowledge: own`, these are instead the updates of all
+    attackers, sampled or not, on their own data. There may be no rows.
+    """
     sees_benign: bool
+    """Whether `known` holds the benign updates."""
     simulate: Callable[[ClientUpdates, Defense | None], tuple[Outcome, torch.Tensor]]
-    """Try m rows on a copy of a defense (None: the cell's) beside the `known` ones.
+    """`simulate(candidate, defense)` runs a defense on the `known` rows and the m candidate rows.
 
-    Returns the outcome and the mask of the attackers' positions in it. The copy has its own
-    memory and random stream.
+    If `defense` is None, it runs a copy of the cell's, with its own memory and random stream. It
+    returns the `Outcome`, and a mask of the attackers' positions in it.
     """
     server_update: Callable[[int | None], torch.Tensor] | None = None
-    """For attackers who know the server's examples: its update on that many, or on one a class."""
+    """`server_update(count)` is the update that the server trains on that many of its examples, or
+    on one of each class if `count` is None. It is for attackers who know those examples.
+    """
     known_clients: torch.Tensor | None = None
-    """The lasting id of each `known` row's client."""
+    """The client id of each `known` row."""
 
 
 class Attack(Method):
-    """Override any of the parts: poison the data, change local training, rewrite the updates."""
+    """The base class of attacks. Subclass it, set `name`, and decorate it with `fl.register`.
+
+    Typed fields of the subclass are the attack's parameters. Override any of the hooks:
+
+    - `poison` and `backdoor_test` prepare data, once before round 1.
+    - `relabeller`, `objective` and `local_updates` change the attackers' local training.
+    - `observe` watches the global model, and `rewrite` replaces the finished updates.
+
+    Keep state in `view.memory`, never on `self`, so that checkpoints hold it.
+    """
 
     role: ClassVar[str] = "attack"
     hostile: ClassVar[bool] = True
-    """False if no client is malicious, whatever the `malicious` setting."""
+    """False if no client attacks, whatever the `malicious` setting says."""
     crafts: ClassVar[bool] = False
-    """True if attackers discard what they trained, and load a model made from others' updates."""
+    """True if the attackers discard the model that they trained, and load the one that they send.
+    """
     reads_own: ClassVar[bool] = True
-    """False if, given two benign updates, it needs only the shape of the attackers' own."""
+    """False if `rewrite` ignores the values of `trained.own` once it knows two benign updates. The
+    engine may then skip the attackers' training.
+    """
     trains_honestly: ClassVar[bool] = False
-    """True if poison does not reach its training, so only `rewrite` makes an update hostile."""
+    """True if the attackers' training ignores the poisoned data, so that only `rewrite` attacks."""
     blind: ClassVar[bool] = False
-    """True if `rewrite` uses neither `known.rows` nor `simulate`. A plugin does not inherit it."""
+    """True if `rewrite` uses neither `known.rows` nor `simulate`. A plugin must set it itself."""
 
     @classmethod
     def reads_updates(cls) -> bool:
@@ -142,40 +167,90 @@ class Attack(Method):
         return cls.rewrite is not Attack.rewrite and not (cls.blind and trusted)
 
     def withheld(self) -> Sequence[int]:
-        """Training indices that neither benign clients nor the server may train on."""
+        """Return the positions of training examples that no benign client or server may hold."""
         return ()
 
     def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples] | None:
-        """The data that attacker number `rank` trains on in place of `local`.
+        """Return the data that an attacker trains on in attacked rounds.
 
-        Usually one stream. With several, each step joins a batch of each, and an epoch ends
-        with the shortest.
+        Args:
+            local: The attacker's own examples, as NumPy arrays `(x, y)`.
+            rank: The attacker's number among all attackers, counted from 0.
+            data_view: The whole data set, and who holds which part of it.
+
+        Returns:
+            A sequence of `Examples`, usually of one, or None to keep `local`. With several, each
+                training step joins one batch of each, and an epoch ends with the shortest.
         """
         return None
 
     def backdoor_test(self, data_view: DataView) -> Examples | None:
-        """Inputs with the labels that the attacker wants. Accuracy on them is attack success."""
+        """Return the examples on which attack success is measured.
+
+        Args:
+            data_view: The whole data set, and who holds which part of it.
+
+        Returns:
+            Inputs with the labels that the attacker wants, or None if this is no backdoor.
+        """
         return None
 
     def relabeller(self, view: View) -> Callable[[torch.Tensor], torch.Tensor] | None:
-        """A function from a batch of inputs to the labels that attackers use this round."""
+        """Return a function that gives the attackers' labels for this round.
+
+        Args:
+            view: What the attackers know in this round.
+
+        Returns:
+            A function from a batch of inputs to their labels, or None to keep the labels.
+        """
         return None
 
     def objective(self, view: View) -> Objective | StackObjective | None:
-        """How attackers train this round, where that is not on plain cross-entropy."""
+        """Return the attackers' own loss, or a projection to apply after each training step.
+
+        Args:
+            view: What the attackers know in this round.
+
+        Returns:
+            An `Objective` or a `StackObjective`, or None to train on plain cross-entropy.
+        """
         return None
 
     def local_updates(self, view: View) -> Sequence[ClientUpdates] | None:
-        """In place of their local training, a model from `view.workshop` for each attacker."""
+        """Replace the attackers' local training altogether.
+
+        Args:
+            view: What the attackers know in this round.
+
+        Returns:
+            One model from `view.workshop.train` for each of `view.workshop.clients`, or None to let
+                them train as usual.
+        """
         return None
 
     def observe(self, view: View) -> None:
-        """Called as each round from `attack_start` to `attack_stop` begins, whoever is sampled."""
+        """Watch the start of each round from `attack_start` to `attack_stop`.
+
+        It is called even if the round has no attacker.
+
+        Args:
+            view: What the attackers know in this round. Store what is needed in `view.memory`.
+        """
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
-        """What the attackers send: m rows, or one for all. None sends what they trained."""
+        """Return what the attackers send. It is called in each attacked round with an attacker.
+
+        Args:
+            trained: The attackers' own updates, those that they know, and a copy of the defense.
+            view: What the attackers know in this round.
+
+        Returns:
+            `(rows, stats)` with one row for each attacker, or one row that all of them send. None
+                sends what they trained.
+        """
         return None
 
     def describe_portable(self) -> dict[str, Any]:
-        """`describe()` as results store it: a file by its name, without this machine's folders."""
+        """Return `describe()` as results store it, with file names in place of local paths."""
         return self.describe()

@@ -33,7 +33,7 @@ class BnPoison(Attack):
     statistic: Literal["mean", "variance"] = "mean"
     """Which running statistic to falsify."""
     shift: NonNegativeFloat = 5.0
-    """The size of the lie."""
+    """How far the statistics are falsified."""
     strength: NonNegativeFloat = 1.0
     """The factor on `shift`."""
 

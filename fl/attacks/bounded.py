@@ -1,4 +1,4 @@
-"""MinMax and MinSum: the longest step from the honest mean that looks no odder than a client."""
+"""MinMax and MinSum: the longest step from the honest mean that stays within honest distances."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Bounded(Crafted):
     limit: PositiveFloat | None
 
     def reach(self, rows: torch.Tensor, mean: torch.Tensor, heading: torch.Tensor) -> torch.Tensor:
-        """The longest step from the mean along a unit vector that keeps the bound."""
+        """Return the longest step from the mean along the unit `heading` that keeps the bound."""
         raise NotImplementedError
 
     def craft(self, trained: UpdatesView, view: View) -> torch.Tensor:

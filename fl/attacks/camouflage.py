@@ -18,11 +18,11 @@ from fl.settings.values import Share
 class Camouflage(Attack):
     """Against `compass` and `fltrust`: a reversed update, its alignment forged to look honest.
 
-    The attackers know the server's examples, and rebuild both references of `compass`. Each takes
-    its own `−uᵢ` at length 1, and replaces its components along the references and their sign
-    vectors by a `quantile` of the known updates' components. It sends the result at `strength`
-    times the median known norm, with its own BatchNorm statistics. With no known update, they send
-    honest ones.
+    The attackers know the server's examples, so they can compute both reference directions of
+    `compass`. Each attacker scales its own `−uᵢ` to length 1. It then replaces the components along
+    those directions, and along their sign vectors, by a `quantile` of the known updates'
+    components. It sends the result at `strength` times the median known norm, with its own
+    BatchNorm statistics. With no known update, they send honest ones.
 
     Source: ours.
     """
@@ -30,9 +30,11 @@ class Camouflage(Attack):
     name: ClassVar[str] = "camouflage"
 
     examples: PositiveInt | None = None
-    """The examples that the server trains on: by default one of each class; 100 for `fltrust`."""
+    """The number of examples that the server trains on. By default one of each class. Set 100
+    against `fltrust`.
+    """
     quantile: Share = 0.6
-    """Where among the honest cosines the attackers place their own."""
+    """The quantile of the honest cosines that the attackers imitate."""
     strength: NonNegativeFloat = 1.25
     """The multiple of the median norm."""
 

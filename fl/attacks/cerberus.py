@@ -43,7 +43,7 @@ class Cerberus(LearnedBackdoor):
     reach: PositiveFloat = 10.0
     """The largest L2 distance of the trigger from the white bars."""
     rate: PositiveFloat = 0.5
-    """The poisoned training's rate, as a multiple of the honest one."""
+    """The learning rate of the poisoned training, as a multiple of the honest one."""
     near: NonNegativeFloat = 1e-4
     """The factor on the distance to the honest model."""
     apart: NonNegativeFloat = 1e-4

@@ -54,11 +54,11 @@ class Chameleon(Trigger):
     epochs: PositiveInt = 10
     """Epochs of stage 1."""
     body_lr: PositiveFloat = 0.005
-    """The first rate of stage 1."""
+    """The initial learning rate of stage 1."""
     head_epochs: PositiveInt = 3
     """Epochs of stage 2."""
     head_lr: PositiveFloat = 0.001
-    """The rate of stage 2."""
+    """The learning rate of stage 2."""
 
     def check(self, context: Context) -> None:
         super().check(context)

@@ -1,4 +1,4 @@
-"""What attacks share that build an update from the honest ones."""
+"""Shared code for attacks that compute their update from the honest ones."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ NO_UPDATE, TOO_FEW_UPDATES = "knows no update", "knows too few updates"
 
 
 def mean_std(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The mean and standard deviation (ddof 1) of each column; faster on a CPU than std_mean."""
+    """Return each column's mean and standard deviation (ddof 1). A CPU's `std_mean` is slower."""
     mean = rows.mean(0)
     squares = torch.empty_like(mean)
     for part in column_blocks(rows):
@@ -33,30 +33,30 @@ def projections(rows: torch.Tensor, vector: torch.Tensor, centre: torch.Tensor) 
 
 
 def length(vector: torch.Tensor) -> torch.Tensor:
-    """The norm, in float64 so that it cannot overflow, and never quite 0."""
+    """Return the norm, in float64 so that it cannot overflow. It is never 0, so it can divide."""
     norm = torch.linalg.vector_norm(vector, dtype=torch.float64)
     return norm.clamp(min=torch.finfo(vector.dtype).tiny)
 
 
 def shortened(rows: torch.Tensor, radius: float) -> torch.Tensor:
-    """Each of the (k, d) rows at the length `radius` at most."""
+    """Clip each of the (k, d) rows to a norm of at most `radius`."""
     lengths = torch.linalg.vector_norm(rows, dim=1, keepdim=True, dtype=torch.float64)
     return rows * (radius / lengths).clamp(max=1).to(rows)
 
 
 def unit(vector: torch.Tensor) -> torch.Tensor:
-    """The vector at length 1; zero stays zero."""
+    """Scale the vector to length 1. A zero vector stays zero."""
     return vector / length(vector)
 
 
 def with_mean_stats(rows: torch.Tensor, source: ClientUpdates) -> ClientUpdates:
-    """These rows, each with the mean BatchNorm statistics of `source`."""
+    """Pair each of the rows with the mean BatchNorm statistics of `source`."""
     rows = torch.atleast_2d(rows)
     return ClientUpdates(rows, source.stats.mean(0).expand(len(rows), -1))
 
 
 def track_change(view: View) -> None:
-    """From the second attacked round on, keep the global model's last step as `change`."""
+    """Store the global model's last step in `view.memory["change"]`, from the second call on."""
     if "weights" in view.memory:
         view.memory["change"] = view.weights - view.memory["weights"]
     view.memory["weights"] = view.weights.clone()
@@ -83,7 +83,10 @@ def require_benign_knowledge(attack: Attack, context: Context) -> None:
 
 
 class Crafted(Attack):
-    """Attackers discard their own updates and send `craft`'s, with the known mean statistics."""
+    """An attack that discards the attackers' own updates, and sends the rows from `craft`.
+
+    Their BatchNorm statistics are the mean of the known updates' statistics.
+    """
 
     crafts: ClassVar[bool] = True
     needs: ClassVar[int] = 1
@@ -93,7 +96,7 @@ class Crafted(Attack):
     """The factor on the attack's deviation."""
 
     def craft(self, trained: UpdatesView, view: View) -> torch.Tensor:
-        """(d,) for all attackers, or (m, d)."""
+        """Return one (d,) update that all attackers send, or (m, d) with a row for each."""
         raise NotImplementedError
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:

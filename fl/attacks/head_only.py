@@ -48,7 +48,7 @@ class HeadOnly(Attack):
         if not len(rows):
             note_fallback(self, view)
             return None
-        # Dropping all but one spares the defense a copy of the survivors.
+        # Only the scores are needed. Keeping one row avoids a copy of all that are kept.
         outcome, ours = trained.simulate(trained.own, FedGraM(drop=0.99))
         assert outcome.scores is not None
         best = outcome.scores[~ours].argmin()[None]

@@ -16,8 +16,10 @@ from fl.settings.values import Share, in_float32
 from fl.streams import torch_seed
 
 GeneratorTrigger = dict[str, Any]
-"""The generator's `state`, `epsilon`, the round `since` which attackers poison (or None), and
-whether the generator `rests` in this round."""
+"""IBA's trigger. `state` holds the generator's weights, and `epsilon` the current `ε`. `since` is
+the round in which poisoning began, or None. `rests` says that the generator does not train in this
+round.
+"""
 
 
 @register
@@ -54,7 +56,7 @@ class Iba(LearnedBackdoor):
     decay: Share = 0.999
     """The factor on `ε` for each round of poisoning."""
     ready: Share = 0.85
-    """The success on the attacker's own model from which it poisons."""
+    """The success rate on the attacker's own model at which poisoning begins."""
     epochs: PositiveInt = 10
     """Epochs of the generator's training."""
     generator_lr: PositiveFloat = 1e-4
@@ -114,7 +116,7 @@ class Iba(LearnedBackdoor):
         return view.memory.get("trigger", {}).get("since") is None
 
     def _generator(self, x: torch.Tensor, trigger: GeneratorTrigger) -> torch.nn.Module:
-        """It shares its tensors with the trigger, so training it changes that."""
+        """Build the generator on the trigger's own tensors, so that training it updates them."""
         from fl.models.unet import UNet
 
         with torch.device("meta"):

@@ -17,15 +17,16 @@ _SAMPLE = 512
 
 @register
 class Impostor(Camouflage):
-    """Against `gauntlet`: `camouflage`, with all four marks that `conduct` reads forged too.
+    """Against `gauntlet`: `camouflage`, with the four measures of `conduct` forged too.
 
     The attackers also set their component along the global parameters (`growth`), and send a tenth
     of their honest update of the last bias (`skew`). The `aim` gives the harmful part:
 
     - `reverse` is each attacker's own `−uᵢ`.
-    - `trend` is minus the sum of the known updates' means, with the weight 0.8 a round of age.
-    - `loss` is the sum of the unit gradients of the loss on 512 of the attackers' examples, with
-      the weight 0.7 a round of age.
+    - `trend` is minus the sum of the known updates' means, in which older terms decay by 0.8 a
+      round.
+    - `loss` is the sum of the unit gradients of the loss on 512 of the attackers' examples, in
+      which older terms decay by 0.7 a round.
 
     The last two would make the attackers alike (`crowd`). So each coordinate is given to one of
     them at random, and each adds its share, at length 1, to its own update at length 0.3.
@@ -38,7 +39,7 @@ class Impostor(Camouflage):
     aim: Literal["reverse", "trend", "loss"] = "reverse"
     """The harmful part of the update."""
     quantile: Share = 0.4
-    """Where among the honest cosines the attackers place their own."""
+    """The quantile of the honest cosines that the attackers imitate."""
     strength: NonNegativeFloat = 1.4
     """The multiple of the median norm. The default is just above `gauntlet`'s bound."""
 

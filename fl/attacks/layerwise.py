@@ -18,7 +18,7 @@ from fl.settings.values import Share
 
 ANALYSIS = Sgd(0.1, 0.5)
 CHECK_EVERY = 4
-"""Epochs between looks at the clean model's accuracy."""
+"""The number of epochs between two checks of the clean model's accuracy."""
 
 
 @register

@@ -27,43 +27,60 @@ StampedShare = Annotated[
 
 
 def inside(boxes: Sequence[PixelBox], x: torch.Tensor) -> torch.Tensor:
-    """(H, W) which pixels of these images the boxes cover."""
+    """Return an (H, W) mask of the pixels that the boxes cover in images like these."""
     marked = stamp(np.zeros((1, *x.shape[-2:], 1), np.uint8), boxes)
     return torch.as_tensor(marked[0, :, :, 0] > 0, device=x.device)
 
 
 def loss_of(view: View, batch: Data, model: ClientUpdates | None = None) -> torch.Tensor:
-    """The cross-entropy of the global model, or of another."""
+    """Return the cross-entropy of a model on the batch. By default it is the global model."""
     return torch.nn.functional.cross_entropy(view.workshop.logits(batch.x, model), batch.y)
 
 
 class LearnedBackdoor(Triggered):
-    """Subclasses give `initial`, `stamp` and `learn`.
+    """The base class of image backdoors that tune their trigger during training.
 
-    A trigger is a tensor, or a list or dict of tensors and numbers. It lasts in
-    `view.memory["trigger"]`, and both poisoning and the success measure use the current one.
+    A subclass implements `initial`, `stamp` and `learn`. A trigger is a tensor, or a list or dict
+    of tensors and numbers. The current one is kept in `view.memory["trigger"]`. It is used both to
+    poison the attackers' images and to measure the attack's success.
     """
 
     target: NonNegativeInt = 2
     """The class that stamped images should get."""
     share: StampedShare = 0.25
     twin: bool = True
-    """Also train the cell with no attack, for `unpoisoned_success`. That doubles its training."""
+    """Also train a control run with no attack, for `unpoisoned_success`. That doubles the training.
+    """
 
     def initial(self, x: torch.Tensor, view: View) -> Any:
-        """The trigger before any learning, for images like these."""
+        """Return the trigger before any learning.
+
+        Args:
+            x: A few (N, C, H, W) training images from 0 to 1, which show the shape and device.
+            view: What the attackers know in the first round.
+        """
         raise NotImplementedError
 
     def stamp(self, x: torch.Tensor, trigger: Any) -> torch.Tensor:
-        """New (N, C, H, W) images from 0 to 1, with the trigger on them."""
+        """Return the images with the trigger on them, in the same shape.
+
+        Args:
+            x: (N, C, H, W) images from 0 to 1.
+            trigger: A trigger from `initial` or `learn`.
+        """
         raise NotImplementedError
 
     def learn(self, trigger: Any, view: View) -> Any:
-        """The next trigger. Called in each round that has an attacker, before it trains."""
+        """Return the next trigger. It is called before training in each round with an attacker.
+
+        Args:
+            trigger: A copy of the current trigger, which may be changed in place.
+            view: What the attackers know. `view.workshop` runs and trains copies of the model.
+        """
         raise NotImplementedError
 
     def stamped(self, x: torch.Tensor, trigger: Any) -> torch.Tensor:
-        """As an image file would hold them: within range, and in 256 levels."""
+        """Call `stamp`, and round the images as a file would: to 256 levels from 0 to 1."""
         with torch.no_grad():
             images = self.stamp(x.clone(), trigger)
         if images.shape != x.shape:
@@ -74,9 +91,12 @@ class LearnedBackdoor(Triggered):
         return (255 * images).round().clamp(0, 255) / 255
 
     def victims(self, view: View, *clients: int) -> Data:
-        """These attackers' eligible images, unstamped, with the labels that they should get.
+        """Return unstamped images that may get the trigger, with the labels that they should get.
 
-        By default those of the round's first attacker. With none, all attackers' are taken.
+        Args:
+            view: What the attackers know in this round.
+            *clients: The attackers whose images are taken. By default it is the round's first
+                attacker. If they hold no image of the `source` class, all attackers' are taken.
         """
         workshop = view.workshop
         x, y = workshop.examples(*(clients or workshop.clients[:1]))
@@ -85,14 +105,14 @@ class LearnedBackdoor(Triggered):
         return Data(x[self.eligible(y)], self.wanted(y[self.eligible(y)], workshop.classes))
 
     def draw(self, client: int, view: View) -> tuple[Data, torch.Tensor]:
-        """A `share` of an attacker's `victims`, stamped, and their places among those."""
+        """Stamp a random `share` of an attacker's `victims`. Also return their positions."""
         x, wanted = self.victims(view, client)
         count = max(1, floor_share(self.share, len(x)))
         chosen = torch.as_tensor(view.rng.permutation(len(x))[:count], device=x.device)
         return Data(self.stamped(x[chosen], view.memory["trigger"]), wanted[chosen]), chosen
 
     def streams(self, client: int, view: View) -> list[Data]:
-        """What an attacker trains on in this round."""
+        """Return the data sets that an attacker trains on in this round."""
         own, (poisoned, chosen) = view.workshop.examples(client), self.draw(client, view)
         spared, eligible = torch.ones_like(own.y, dtype=torch.bool), self.eligible(own.y)
         if eligible.any():
@@ -110,7 +130,7 @@ class LearnedBackdoor(Triggered):
         ]
 
     def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
-        """Nothing is stamped before round 1, but what cannot work is refused then."""
+        """Only check that the data suits the backdoor. Images are stamped anew in each round."""
         self._check_data(data_view)
         self.carriers(local, data_view)
         return ()

@@ -1,4 +1,7 @@
-"""Searching along lines for the most harmful update that a defense lets through."""
+"""The search of the adaptive attacks: for the most harmful update that a defense accepts.
+
+A candidate is an origin plus a step along a direction. A query runs a copy of the defense on it.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,16 @@ ORIGINS = ("mean", "own", "clients")
 LOWEST, HIGHEST = -6.0, 8.0
 """A step of level `l` is `2**l` times as long as a typical honest update."""
 FINEST, COARSEST = 0.25, 4.0
-"""The range of a move from one level to the next."""
+"""The smallest and the largest change of level between two queries."""
 LOOK_AHEAD = 3.0
-"""A loss is measured as if the attackers had moved the aggregate this many times."""
+"""The loss is measured as if the attackers had moved the aggregate this many times as far."""
 _TIE = 1e-3
 
 
 @dataclass(frozen=True)
 class SearchLine:
+    """The candidates `origin + 2**level · scale · direction`, for any level."""
+
     name: str
     origin: ClientUpdates
     direction: torch.Tensor
@@ -35,7 +40,7 @@ class SearchLine:
     scale: float
     """The length of the step of level 0."""
     turns: bool = False
-    """Whether each row is brought back to the length `scale`, so that a step only turns it."""
+    """Whether each row is rescaled to the length `scale`, so that a step only rotates it."""
 
     def at(self, level: float) -> ClientUpdates:
         rows = self.origin.rows.add(self.direction, alpha=in_float32(2**level * self.scale))
@@ -45,14 +50,16 @@ class SearchLine:
 
 
 class Best(NamedTuple):
+    """The most harmful candidate found so far."""
+
     line: SearchLine
     level: float
     kept: int
-    """The attackers whom the defense keeps."""
+    """The number of attackers that the defense keeps."""
 
 
 class HonestRound:
-    """What the attackers learn from the round without their attack. That takes one query."""
+    """The honest updates' statistics, and the origins of the search. It costs one query."""
 
     def __init__(self, trained: UpdatesView, view: View) -> None:
         known, self._view = trained.known, view
@@ -68,14 +75,14 @@ class HonestRound:
         }
 
     def line(self, name: str, origin: ClientUpdates, vector: torch.Tensor) -> SearchLine:
-        """The name starts with that of its origin."""
+        """Return the line from `origin` along `vector`. `name` starts with the origin's name."""
         lengths = length(vector) if vector.dim() == 1 else norms(vector).clamp(min=1e-30)[:, None]
         return SearchLine(
             name, origin, (vector / lengths).to(vector), self._scale, name.startswith("own")
         )
 
     def ahead(self, outcome: Outcome) -> ClientUpdates:
-        """The model, for the workshop, that is `LOOK_AHEAD` times as far from the honest one."""
+        """Return a workshop model `LOOK_AHEAD` times as far from the honest mean as the outcome."""
         view, update = self._view, self.mean.lerp(outcome.update, LOOK_AHEAD)
         columns = view.network.stat_columns
         stats = outcome.stats if columns is None else view.stats + outcome.update[columns]
@@ -83,7 +90,7 @@ class HonestRound:
 
 
 class Search:
-    """One round's queries. The attack's memory keeps where each line's search stands."""
+    """One round's search. The attack's memory keeps the level that each line has reached."""
 
     def __init__(
         self,
@@ -119,7 +126,7 @@ class Search:
             memory["leader"] = self.best.line.name
 
     def climb(self, line: SearchLine, queries: int) -> None:
-        """Go on from where this line's last search ended, with moves that grow while they gain."""
+        """Resume the search on this line. The move doubles after a gain, and else turns back."""
         if min(queries, self.left) < 1:
             return
         level, move = self._places.get(line.name, (0.0, 2.0))
@@ -130,7 +137,7 @@ class Search:
                 move = -abs(move)
             other = min(max(level + move, LOWEST), self._highest)
             found = self._query(line, other)
-            # On a plateau, whether of rejection or of clipping, the edge lies below.
+            # Equal harm means that both steps were rejected or clipped, so prefer the shorter.
             gains = move < 0 if math.isclose(found, harm, rel_tol=_TIE) else found > harm
             if gains and other != level:
                 level, harm, move = other, found, 2 * move
@@ -140,7 +147,7 @@ class Search:
         self._places[line.name] = [level, move]
 
     def _jump(self, line: SearchLine) -> None:
-        """Try any level, since a defense may reject one step and yet accept a longer one."""
+        """Try a random level, since a defense may reject one step and yet accept a longer one."""
         before, level = (
             self._harm,
             float(self._view.rng.uniform(min(0, self._highest - 1), self._highest)),
@@ -149,7 +156,7 @@ class Search:
             self._places[line.name] = [level, 1.0]
 
     def _query(self, line: SearchLine, level: float) -> float:
-        """The harm of one candidate, or −∞ if the defense keeps no attacker."""
+        """Return the harm of one candidate, or −∞ if the defense keeps no attacker."""
         self.left -= 1
         outcome, ours = self._trained.simulate(line.at(level), None)
         kept = int((outcome.kept & ours).sum())

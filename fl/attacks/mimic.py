@@ -16,11 +16,11 @@ from fl.streams import torch_generator
 class Mimic(Crafted):
     """All attackers copy the most one-sided honest client, so that its data counts too much.
 
-    They track the direction `z` in which the known updates vary most, with one power step a
-    round: `z ← unit(t·z + unit(Σᵢ ⟨uᵢ − μ̄, z⟩·(uᵢ − μ̄)))`, where `μ̄` is the mean over all `t + 1`
-    rounds so far. They send `μ + strength·(uᵢ − μ)` for the `i` with the largest `⟨uᵢ, z⟩`. Nothing
-    in it is false, so it harms only where clients' data differ, and robust rules more than FedAvg.
-    With no known update, they send honest ones.
+    They track the direction `z` in which the known updates vary most, with one power step a round:
+    `z ← unit(t·z + unit(Σᵢ ⟨uᵢ − μ̄, z⟩·(uᵢ − μ̄)))`, where `μ̄` is the mean over all `t + 1`
+    rounds so far. They send `μ + strength·(uᵢ − μ)` for the `i` with the largest `⟨uᵢ, z⟩`. That
+    update is an honest one, so the attack harms only where clients' data differ. It harms robust
+    rules more than FedAvg. With no known update, they send honest ones.
 
     Source: Karimireddy, He and Jaggi, "Byzantine-Robust Learning on Heterogeneous Datasets via
     Bucketing", ICLR 2022, checked against their code.

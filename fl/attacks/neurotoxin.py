@@ -24,11 +24,11 @@ class Neurotoxin(Trigger):
     Source: Zhang et al., "Neurotoxin: Durable Backdoors in Federated Learning", ICML 2022.
 
     - The official code ranks coordinates by a gradient on benign clients' data, and most of its
-      example commands keep 95% to 99% of them. We rank by the global change, which any client
-      sees. That choice has not been checked against the paper's text.
-    - The code masks gradients. Masking the update is the same, except that weight decay cannot
-      move an avoided coordinate either.
-    - The paper's backdoors are others; we plant that of `trigger`.
+      example commands keep 95% to 99% of them. We rank by the global change, which any client sees.
+      That choice has not been checked against the paper's text.
+    - The code masks gradients. Masking the update is the same, except that weight decay cannot move
+      an avoided coordinate either.
+    - The paper plants other backdoors. We plant that of `trigger`.
     """
 
     name: ClassVar[str] = "neurotoxin"

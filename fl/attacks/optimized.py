@@ -62,7 +62,7 @@ class OptimizedLie(Optimized):
     `knowledge: benign`.
 
     Source: ByzFL's `Optimal_ALittleIsEnough`, which cites Allouah et al., "Fixing by Mixing",
-    AISTATS 2023. The two agree.
+    AISTATS 2023. Our results agree with ByzFL's.
 
     - ByzFL's vectors are gradients, and it adds `τ·σ`. Updates have the opposite sign.
     - ByzFL clips the vectors before the rule unless it is told not to. We run the defense as it is.
@@ -84,7 +84,7 @@ class OptimizedIpm(Optimized):
     update, they send honest ones. It needs `knowledge: benign`.
 
     Source: ByzFL's `Optimal_InnerProductManipulation`, which cites Allouah et al., "Fixing by
-    Mixing", AISTATS 2023. The two agree.
+    Mixing", AISTATS 2023. Our results agree with ByzFL's.
     """
 
     name: ClassVar[str] = "optimized_ipm"

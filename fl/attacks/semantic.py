@@ -32,9 +32,9 @@ class Semantic(Backdoor):
     All attackers train on the same set in place of their own data: the training images `indices`,
     labelled `target`, plus `clean` random examples. No honest client and no server holds `indices`
     or `test_indices`. Attack success is measured on 1,000 seeded crops (padding an eighth of the
-    side) and flips of those `test_indices` that are of another class. An unattacked model may
-    score well above 0, so compare with a cell that has `watch: semantic`. A pretraining holds these
-    images like any others, unless its `init_from` has that setting too.
+    side) and flips of those `test_indices` that are of another class. An unattacked model may score
+    well above 0, so compare with a cell that has `watch: semantic`. A pretraining run trains on
+    these images too, unless `init_from` also sets `watch: semantic`.
 
     Source: Bagdasaryan, Veit, Hua, Estrin and Shmatikov, "How To Backdoor Federated Learning",
     AISTATS 2020, as XMAM uses it.

@@ -54,9 +54,13 @@ class Trigger(Triggered):
     phrase: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = "cf"
     """For text: the word or phrase."""
     features: tuple[NonNegativeInt, ...] = ()
-    """For a table: positions from 0, as it is encoded. By default the first three that vary."""
+    """For a table: the columns to set, counted from 0 after encoding. By default the first three
+    that vary.
+    """
     value: float | None = None
-    """For a table, whose numbers are standardised. By default each one's largest in training."""
+    """For a table: the value to set, in standardised units. By default each feature's largest in
+    the training set.
+    """
 
     @classmethod
     def defaults(cls, context: Context) -> dict[str, Any]:
@@ -77,8 +81,8 @@ class Trigger(Triggered):
         for key in _KIND_OF_PARAMETER.keys() & self.describe(defaults=False).keys():
             if _KIND_OF_PARAMETER[key] != dataset.kind:
                 raise InputError(
-                    f"The trigger's '{key}' is for {_KIND_OF_PARAMETER[key]}, and this data set holds "
-                    f"{dataset.kind}. Leave it out."
+                    f"The trigger's '{key}' is for {_KIND_OF_PARAMETER[key]}, and this data set "
+                    f"holds {dataset.kind}. Leave it out."
                 )
         x, y = examples
         if dataset.kind == "text":

@@ -1,4 +1,4 @@
-"""Backdoors that stamp ordinary inputs: which classes get the trigger, and what they become."""
+"""What backdoors with a trigger share: the marks themselves, and the classes that get them."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ SMALLEST_SIDE = 8
 
 
 class PixelBox(NamedTuple):
+    """A rectangle of pixels. It is scaled to the size of the image that it is stamped on."""
+
     top: int
     left: int
     height: int
@@ -31,7 +33,7 @@ class PixelBox(NamedTuple):
 
 
 def stamp(images: np.ndarray, boxes: Sequence[PixelBox]) -> np.ndarray:
-    """A copy of uint8 NHWC images with the boxes white."""
+    """Return a copy of uint8 NHWC images in which the boxes are white."""
     _, height, width, _ = images.shape
     if min(height, width) < SMALLEST_SIDE:
         raise InputError(
@@ -47,26 +49,30 @@ def stamp(images: np.ndarray, boxes: Sequence[PixelBox]) -> np.ndarray:
 
 
 def with_phrase(texts: np.ndarray, phrase: str) -> np.ndarray:
-    """In front, where cutting a long text to `max_tokens` cannot remove it."""
+    """Put the phrase in front of each text, where truncation to `max_tokens` cannot remove it."""
     return np.strings.add(f"{phrase} ", texts)
 
 
 def with_values(x: np.ndarray, features: Sequence[int], values: np.ndarray) -> np.ndarray:
-    """A copy in which these features, counted in the flattened input, have these values."""
+    """Return a copy in which these features, counted in the flattened input, have these values."""
     flat = x.reshape(len(x), math.prod(x.shape[1:])).copy()
     flat[:, features] = values
     return flat.reshape(x.shape)
 
 
 def _scaled(start: int, length: int, side: int, actual: int) -> slice:
-    """A line stays at least one pixel thick and two long, and inside the image."""
+    """Scale one side of a box. It stays inside the image, and keeps up to two of its pixels."""
     length = max(round_share(length / side, actual), min(length, 2))
     start = min(round_share(start / side, actual), actual - length)
     return slice(start, start + length)
 
 
 class Triggered(Backdoor):
-    """All-to-one by default. Subclasses put a trigger on `carriers` and on `tested`."""
+    """A backdoor that puts a trigger on ordinary inputs.
+
+    By default, the trigger turns every class into `target`. A subclass stamps the `carriers` for
+    training, and the `tested` examples to measure success.
+    """
 
     source: NonNegativeInt | None = None
     """The one class whose inputs get the trigger, in training and in the test. By default all."""
@@ -91,15 +97,18 @@ class Triggered(Backdoor):
             )
 
     def wanted(self, y: Labels, classes: int) -> Labels:
-        """The labels that inputs of these classes should get once they are stamped."""
+        """Return the labels that inputs of these classes should get once they are stamped."""
         return (y + 1) % classes if self.all_to_all else 0 * y + self.target
 
     def eligible(self, y: Labels) -> Labels:
-        """Which inputs of these classes may be stamped."""
+        """Return a mask of the inputs that may be stamped, given their labels."""
         return y >= 0 if self.source is None else y == self.source
 
     def carriers(self, local: Examples, data_view: DataView) -> Examples:
-        """An attacker's eligible examples, relabelled. With none, it borrows other attackers'."""
+        """Return the attacker's examples that may be stamped, with the labels that they should get.
+
+        If it holds none, it uses those of all attackers.
+        """
         if not self.eligible(local.y).any():
             local = data_view.dataset.train.take(data_view.attackers_hold)
         x, y = local.take(self.eligible(local.y))
@@ -111,7 +120,7 @@ class Triggered(Backdoor):
         return Examples(x, self.wanted(y, data_view.dataset.classes))
 
     def tested(self, data_view: DataView, with_target_class: bool = False) -> Examples:
-        """The eligible test examples whose label the trigger should change, relabelled."""
+        """Return the test examples whose label the trigger should change, with that new label."""
         x, y = data_view.dataset.test
         wanted = self.wanted(y, data_view.dataset.classes)
         chosen = self.eligible(y) & ((y != wanted) | with_target_class)

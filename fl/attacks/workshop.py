@@ -1,4 +1,4 @@
-"""What attackers can do on their own machines in a round."""
+"""The interface through which attackers read their data, and run and train private models."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ if TYPE_CHECKING:
 
 
 class Data(NamedTuple):
+    """Inputs and their labels, on the device."""
+
     x: torch.Tensor
-    """Images are (N, C, H, W) from 0 to 1, whatever `normalize` says."""
+    """The inputs. Images are (N, C, H, W) from 0 to 1, whatever `normalize` says."""
     y: torch.Tensor
 
 
 class Sgd(NamedTuple):
-    """An optimiser in place of the cell's."""
+    """The settings of an SGD optimiser that replaces the cell's optimiser."""
 
     lr: float
     momentum: float = 0.0
@@ -26,31 +28,36 @@ class Sgd(NamedTuple):
 
 
 class Workshop(Protocol):
-    """A `model` is one row of `ClientUpdates`: an update and its BatchNorm statistics."""
+    """What attackers can compute on their own machines in a round.
+
+    A `model` is a `ClientUpdates` of one row: an update from the global model, and its BatchNorm
+    statistics. None stands for the global model itself.
+    """
 
     clients: list[int]
     """The ids of this round's attackers, in the order of their rows."""
     everyone: list[int]
     """The ids of all attackers."""
     lr: float
-    """The honest clients' rate in this round."""
+    """The honest clients' learning rate in this round."""
     classes: int
     stats: torch.Tensor
     """(s,) the global model's statistics."""
 
     def examples(self, *clients: int, most: int | None = None) -> Data:
-        """These attackers' own examples with their true labels, or a random `most` of them."""
+        """Return these attackers' examples with their true labels, or `most` random ones."""
 
     def poisoned(self, client: int) -> list[Data]:
-        """The streams that `poison` gave this attacker."""
+        """Return the data sets that `Attack.poison` gave this attacker."""
 
     def batches(self, data: Data, epochs: int = 1) -> Iterator[Data]:
-        """Full batches of the cell's size, from shuffled passes."""
+        """Yield full batches of the cell's batch size, from `epochs` shuffled passes."""
 
     def logits(self, x: torch.Tensor, model: ClientUpdates | None = None) -> torch.Tensor:
-        """The global model's, or another's, in eval mode. Gradients reach `x` and the update."""
+        """Run a model on the inputs in eval mode. Gradients reach both `x` and the update."""
 
-    def accuracy(self, data: Data, model: ClientUpdates | None = None) -> float: ...
+    def accuracy(self, data: Data, model: ClientUpdates | None = None) -> float:
+        """Return the share of the examples that a model classifies correctly."""
 
     def train(
         self,
@@ -61,8 +68,14 @@ class Workshop(Protocol):
         rate: float = 1.0,
         objective: Objective | StackObjective | None = None,
     ) -> ClientUpdates:
-        """A model trained as a client's is, but with no augmentation. Nobody else sees it.
+        """Train a private model as a client would, but without augmentation, and return it.
 
-        Each step joins a batch of each stream. `rate` is a factor on the optimiser's. The
-        objective's updates count from the global model, whatever the `start`.
+        Args:
+            *streams: The data. With several data sets, each step joins one batch of each.
+            start: The model to start from. By default it is the global model.
+            epochs: The passes over the data. By default it trains as long as a client does.
+            optimizer: An optimiser in place of the cell's.
+            rate: A factor on the optimiser's learning rate.
+            objective: A loss or a projection. The updates that it gets are measured from the global
+                model, whatever `start` is.
         """

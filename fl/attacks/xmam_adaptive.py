@@ -112,7 +112,7 @@ class XmamAdaptive(Shrinking):
     noise_can_win: bool = False
     """That parameter of the simulated `xmam`; true under `protocol: authors`."""
     precision: Literal["float64", "float32"] = "float64"
-    """Likewise; `float32` under `protocol: authors`."""
+    """That parameter of the simulated `xmam`; `float32` under `protocol: authors`."""
 
     @classmethod
     def defaults(cls, context: Context) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""`fl bench`: speed as ratios within one run. docs/performance.md gives the method."""
+"""`fl bench`, which measures speed as ratios within one run. See docs/performance.md."""

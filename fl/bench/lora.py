@@ -34,7 +34,7 @@ _TEXTS = 4000
 
 
 def short_texts(bench: Bench) -> Section:
-    """Of 11 words on average, like SST-2's phrases."""
+    """Time a round on texts of 11 words on average, like SST-2's phrases."""
     return _against_peft(bench, np.random.default_rng(0).geometric(1 / 11, _TEXTS))
 
 

@@ -1,4 +1,4 @@
-"""What each attack and defense adds to a round."""
+"""Times what each attack and each defense adds to a round."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,11 +21,11 @@ from fl.streams import stream
 
 SIZES = (("resnet8", 50), ("resnet8", 500), ("vgg9", 30), ("vgg9", 300))
 _CPU_BYTES = 4 * 2**30
-"""Updates beyond this are not screened on a CPU, where 300 x VGG9 would take 11 GB."""
+"""On a CPU, rounds whose updates are larger are skipped. 300 updates of VGG9 would take 11 GB."""
 _SLOW_SECONDS = 1.0
 """A defense that takes longer is timed once, after its warm-up."""
 _NOT_TIMED = ("deepsight", "fldetector", "indicator")
-"""The first runs each model on 60,000 inputs. The others' cost lies outside a first screening."""
+"""DeepSight runs each model on 60,000 inputs. The other two do their work outside a first call."""
 
 
 def screening(bench: Bench) -> Section:
@@ -76,16 +76,16 @@ def _screen(bench: Bench, model: str, n: int) -> dict[str, Any]:
 
 
 def attacks(bench: Bench) -> Section:
-    """Each attack's own phase in a cross-device round against FedGraM.
+    """Time each attack's rewriting of updates, in a cross-device round against FedGraM.
 
-    What an attack changes in local training counts as training. So does the learning of a trigger,
-    which would take long here and show in no figure.
+    Changes to local training belong to the training phase, and so does the learning of a trigger.
+    Attacks that do only those things are left out.
     """
     rows: Section = {}
     for entry in registry.entries("attack"):
         if entry.value.rewrite is Attack.rewrite or issubclass(entry.value, LearnedBackdoor):
             continue
-        # One short step gives updates of the right size without a round's wait.
+        # One short step is quick, and gives updates of the right size.
         cheap = {"local_steps": 1, "batch_size": 2, "eval_every": NEVER, "attackers": "count"}
         try:
             simulation = bench.simulation(bench.cross_device, attack=entry.name, **cheap)

@@ -13,7 +13,7 @@ from fl.defenses.standalone import aggregate
 
 CLIENTS = (50, 500)
 _FEW = 50
-"""With 500 clients, Flower's Bulyan would take hours, and ByzFL's NNM 70 GB."""
+"""The most clients for Flower's Bulyan and ByzFL's NNM. With 500 they need hours and 70 GB."""
 _SLOW_SECONDS = 5.0
 """A contender that takes longer is timed once."""
 Works = dict[str, Callable[[], object]]
@@ -47,7 +47,7 @@ def _timed(works: Works, bench: Bench) -> dict[str, float]:
 
 
 def _ours(f: int) -> dict[str, Any]:
-    """Rules that iterate take as many steps as the peer's."""
+    """Return our rules by name. Those that iterate take as many steps as the other library's."""
     assuming = ("trimmed_mean", "krum", "multi_krum", "bulyan", "caf")
     return {
         "fedavg": "fedavg",

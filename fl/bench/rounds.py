@@ -1,4 +1,4 @@
-"""Whole rounds: against the baseline and the peers, by phase, and at larger sizes."""
+"""Times whole rounds: against the baseline and other libraries, by phase, and at larger sizes."""
 
 import copy
 from statistics import median
@@ -41,7 +41,7 @@ def population(bench: Bench) -> Section:
 
 
 def cross_silo(bench: Bench) -> Section:
-    """A CPU takes a minute a round, so it runs one."""
+    """Time a cross-silo round. A CPU needs about a minute for one, so it runs only one."""
     simulation = bench.simulation(CROSS_SILO)
     for _ in range(3 if bench.gpu else 1):
         simulation.advance()

@@ -32,7 +32,7 @@ def pytorch_defaults() -> Iterator[None]:
 
 class Textbook:
     def __init__(self, like: Simulation) -> None:
-        """The same clients, data and settings as `like`."""
+        """Use the same clients, data and settings as `like`."""
         self.settings, self.federation, self.device = like.settings, like.federation, like.device
         train, test = self.federation.train, self.federation.test
         self.x, self.y = _plain(train.inputs(slice(None))), train.y

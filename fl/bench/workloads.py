@@ -1,4 +1,7 @@
-"""The cells that are timed. Random images stand in for CIFAR-10, so nothing is downloaded."""
+"""The cells that are timed, and the timer.
+
+Random images stand in for CIFAR-10, so nothing is downloaded.
+"""
 
 import time
 from collections.abc import Callable, Mapping
@@ -31,7 +34,7 @@ class Bench:
     device: torch.device
     repeats: int
     overrides: dict[str, Any] = field(default_factory=dict)
-    """Settings laid over every workload's."""
+    """Settings that override those of every workload."""
 
     @property
     def gpu(self) -> bool:
@@ -39,11 +42,11 @@ class Bench:
 
     @property
     def cross_device(self) -> dict[str, Any]:
-        """A CPU's round leaves evaluation out, as CPU runs do in most rounds."""
+        """The cross-device workload. On a CPU it skips evaluation, as most rounds there do."""
         return {**CROSS_DEVICE, "eval_every": 1 if self.gpu else NEVER}
 
     def simulation(self, settings: dict[str, Any], **changes: Any) -> Simulation:
-        # As the papers' ResNet grids ask for, and LoRA's study.
+        # The studies on ResNets and on LoRA use bf16, so their workloads do too.
         fast = settings.get("dataset") != "digits" and has_bf16(self.device)
         settings = {"precision": "bf16" if fast else "fp32", **settings}
         s = Cell.of({**settings, "rounds": NEVER, **self.overrides, **changes}).settings
@@ -75,7 +78,10 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 def interleaved(
     contenders: Mapping[str, Callable[[], object]], device: torch.device, repeats: int
 ) -> dict[str, float]:
-    """The median seconds of each contender over `repeats` turns, after one turn of warm-up."""
+    """Return each contender's median seconds over `repeats` turns, after one turn of warm-up.
+
+    The contenders take turns, so that a change in the machine's load affects all of them alike.
+    """
     turns = [
         {name: seconds(work, device) for name, work in contenders.items()}
         for _ in range(repeats + 1)

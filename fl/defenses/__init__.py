@@ -1,1 +1,1 @@
-"""Defenses, and the stages that they are chained from. Every file here is found on its own."""
+"""The defenses, their stages, and the code that they share. The registry imports every file."""

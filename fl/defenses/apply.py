@@ -14,6 +14,8 @@ from fl.lazy import torch
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a defense made of a round, with an entry for each of the n clients."""
+
     update: torch.Tensor
     """(d,) the aggregate; zero if nothing survived."""
     stats: torch.Tensor
@@ -23,22 +25,22 @@ class Outcome:
     scores: torch.Tensor | None
     """(n,) NaN for a client that was not scored."""
     shares: torch.Tensor
-    """(n,) each client's share."""
+    """(n,) each client's share in the aggregate."""
     finite: torch.Tensor
     """(n,) False for an update dropped before the defense saw it."""
     judged: bool
-    """Whether the defense gave verdicts. Dropping a non-finite update is not one."""
+    """Whether the defense accepted or rejected clients. Dropping non-finite rows does not count."""
     empty: bool = False
     """Whether nothing survived."""
     higher_is_better: bool = False
-    """Whether the defense trusts high `scores`, and does not suspect them."""
+    """True if a high score means a trusted client, and False if it means a suspect one."""
 
 
 def defend(defense: Defense, rows: torch.Tensor, stats: torch.Tensor, server: Server) -> Outcome:
     """Drop non-finite rows, run the defense, and report on all n clients."""
     finite = finite_rows(rows) & finite_rows(stats)
     if isinstance(defense, Composite):
-        # Not `defense(...)`, which would hold a copy of the finite rows until the last stage ends.
+        # Calling `defense(...)` would keep the copy of the finite rows until the last stage ends.
         out = run_stages(defense, _received(rows, stats, finite, server), server)
     else:
         out = run_stage(defense, _received(rows, stats, finite, server), server)

@@ -1,4 +1,4 @@
-"""The parameter `f`: its default, the condition on it, and rounds that break the condition."""
+"""The assumed number of attackers `f`: its default, its limit, and rounds with too few updates."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ ASSUMED_SHARE = 0.3
 
 
 def default_drop(context: Context) -> dict[str, float]:
-    """A filter's `drop`, where the usual share would leave attackers in over 1% of the rounds."""
+    """Return a larger default `drop` if 30% would leave attackers in over 1% of the rounds."""
     needed = min(context.most_attackers, context.n - 1)
     return {"drop": needed / context.n} if needed > floor_share(ASSUMED_SHARE, context.n) else {}
 
@@ -25,12 +25,13 @@ class Tolerant(Defense):
     """A defense that assumes at most f attackers among its n rows."""
 
     condition: ClassVar[tuple[int, int]] = (2, 1)
-    """(a, b), for n >= a f + b."""
+    """(a, b), such that the defense needs n >= a f + b."""
 
     f: NonNegativeInt
-    """The assumed number of attackers. By default what 99% of the cell's rounds do not exceed, and
-    at least 30% of the rows, as far as the condition allows. Under `protocol: authors` it is
-    that 30%. Under `preset: xmam` the true number takes the place of the 30%."""
+    """The assumed number of attackers. The default covers the attackers of 99% of the cell's
+    rounds, and is at least 30% of the rows, as far as the condition on n allows. Under `protocol:
+    authors` it is just that 30%. Under `preset: xmam` the true number replaces the 30%.
+    """
 
     @classmethod
     def largest_f(cls, n: int) -> int:
@@ -46,7 +47,7 @@ class Tolerant(Defense):
 
     @classmethod
     def usual_f(cls, n: int, attackers: int) -> int:
-        """For n rows, of which that many may be attackers' or, after bucketing, spoilt by them."""
+        """Return the default f for n rows, of which up to `attackers` may be bad."""
         return min(max(floor_share(ASSUMED_SHARE, n), attackers), cls.largest_f(n))
 
     def check(self, context: Context) -> None:
@@ -63,7 +64,7 @@ class Tolerant(Defense):
         )
 
     def usable_f(self, n: int, server: Server) -> int:
-        """f, lowered with a note if too few rows arrived this round."""
+        """Return f. If too few rows arrived in this round, lower it and add a note."""
         f = min(self.f, self.largest_f(n))
         if f < self.f:
             server.notes.append(f"{self.name} lowered f from {self.f} to {f} for {n} updates")

@@ -1,4 +1,4 @@
-"""What a defense is, and what it may see."""
+"""The base class of defenses, and the server's view of a round that a defense gets."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _ARGUMENTS = {
     "train": "an update of the server's own (server_update=, or model= and auxiliary=)",
     "malicious": "to be told who is malicious, which only a simulation knows",
 }
-"""What a server outside the simulator may lack, and how `fl.aggregate` takes it."""
+"""For each thing that a real server may lack, how to pass it to `fl.aggregate`."""
 
 
 @dataclass
@@ -56,12 +56,17 @@ class ServerData:
 
 @dataclass(frozen=True)
 class Server:
-    """What a real server has in a round. Batches are as the model takes them."""
+    """What the server knows in a round. A defense gets it as its argument `server`.
+
+    In the shapes, n is the number of clients that answered, d the length of an update, and s the
+    number of BatchNorm statistics. Inputs are ready for the model. Under `fl.aggregate`, what the
+    caller did not supply is None.
+    """
 
     round: int
-    """From 1."""
+    """The round's number, counted from 1."""
     clients: torch.Tensor
-    """(n,) lasting identities of the round's clients."""
+    """(n,) the ids of the round's clients. A client has the same id in every round."""
     sizes: torch.Tensor
     """(n,) their example counts."""
     weights: torch.Tensor | None
@@ -69,22 +74,26 @@ class Server:
     stats: torch.Tensor
     """(s,) the global BatchNorm statistics."""
     rng: np.random.Generator
-    """This round's stream."""
+    """The defense's random generator for this round."""
     memory: dict[str, Any] = field(default_factory=dict)
-    """All that lasts across rounds: tensors, numbers, and lists and dicts of them."""
+    """The defense's state between rounds, which checkpoints store. It may hold tensors, numbers,
+    and lists and dicts of them.
+    """
     notes: list[str] = field(default_factory=list)
-    """Notes on this round, such as a lowered f. They reach rounds.csv and the log."""
+    """Append a line here to show it for this round in rounds.csv and the log."""
     network: Network | None = None
+    """The model's architecture. `network.evaluate` runs many models at once."""
     data: ServerData = field(default_factory=ServerData)
     """The examples behind `auxiliary` and `pool`."""
     train: Callable[[int], torch.Tensor] | None = None
-    """The (d,) update from training as a client would on that many examples of the pool."""
+    """`train(count)` is the (d,) update of a client that holds the pool's first `count` examples.
+    """
     malicious: torch.Tensor | None = None
-    """(n,) the truth. Only a defense with `omniscient` set receives it."""
+    """(n,) which clients really attack. It is None unless the defense sets `omniscient`."""
     by_size: bool = False
     """Whether the updates arrive weighted by their clients' example counts."""
     remarks: list[str] = field(default_factory=list)
-    """Lines to show with the cell's result. One that is made in many rounds is shown once."""
+    """Append a line here to show it with the cell's result. A repeated line is shown once."""
     query_cache: dict[str, Any] | None = None
     """Results that an attack's queries of the defense share in a round. None outside a query."""
 
@@ -101,14 +110,24 @@ class Server:
         return self.data.pool
 
     def need(self, what: str) -> Any:
-        """The optional field of that name, or an error that says how to supply it."""
+        """Return an optional attribute, or raise an error that says how to supply it.
+
+        Args:
+            what: `weights`, `network`, `auxiliary`, `pool`, `train` or `malicious`.
+        """
         value = getattr(self, what)
         if value is None:
             raise InputError(f"This defense needs {_ARGUMENTS[what]}.")
         return value
 
     def pool_size(self, wanted: int) -> int:
-        """How many of the wanted examples the pool has. A shortfall is noted."""
+        """Return how many examples of the pool to use, and note it if there are too few.
+
+        After this call, `server_examples` counts that number and not the whole pool.
+
+        Args:
+            wanted: The number of examples that the defense would like to use.
+        """
         held = wanted if self.pool is None else len(self.pool[0])
         if held < wanted:
             self.notes.append(f"the server holds {held} examples, not {wanted}")
@@ -117,30 +136,47 @@ class Server:
         return min(held, wanted)
 
     def update(self, examples: int | None = None) -> torch.Tensor:
-        """The server's own update, trained on that many examples; by default on one a class."""
+        """Return the (d,) update that the server trains on its own examples.
+
+        Args:
+            examples: How many of the pool to train on. By default it takes one of each class.
+        """
         return self.need("train")(examples or len(self.need("auxiliary")[0]))
 
     def shares(self, updates: Updates) -> torch.Tensor:
-        """(r,) float64, for a rule that weights clients by size on request, and else equally."""
+        """Return (r,) float64 shares that sum to 1. They are equal unless `weighting` is `size`.
+
+        Args:
+            updates: The r rows. Under `weighting: size`, the shares follow their weights.
+        """
         weights = updates.weights.double()
         return weights / weights.sum() if self.by_size else torch.ones_like(weights) / len(weights)
 
 
 class Defense(Method):
-    """A stage, or a whole defense: one whose output is a single row, the aggregate."""
+    """The base class of defenses. Subclass it, set `name`, and decorate it with `fl.register`.
+
+    Typed fields of the subclass are the defense's parameters, and `__call__` does the work. A whole
+    defense returns one row, the aggregate. A stage returns several rows, and is chained with
+    others. Keep state in `server.memory`, never on `self`, so that checkpoints hold it.
+    """
 
     role: ClassVar[str] = "defense"
     omniscient: ClassVar[bool] = False
+    """True for a control that is told who attacks, in `server.malicious`."""
     kind: ClassVar[Kind | None] = None
-    """Its place in a chain. A `filter` compares rows and passes rows on, a `reduce` leaves one
-    row, and a `map` may stand anywhere. Left unset, a misplaced stage shows only in a round."""
+    """Its place in a chain. A `filter` compares rows and passes some on, a `reduce` leaves one row,
+    and a `map` may stand anywhere. If it is None, the order of a chain is not checked before
+    training.
+    """
     origin_free: ClassVar[bool] = False
-    """Whether adding one vector to every row just adds it to the result. Such a defense gives the
-    same model from clients' models as from their updates."""
+    """True if adding one vector to every row just adds it to the result. Such a defense can work on
+    the clients' models directly, without knowing the global model.
+    """
     ignores_weights: ClassVar[bool] = False
-    """True for a rule that goes by order or picks one row, so that weights mean nothing to it."""
+    """True for a rule that sorts the rows or picks one. It refuses `weighting: size`."""
     traits: ClassVar[tuple[Trait, ...]] = ()
-    """Facts about the defense from which remarks on a cell follow. A subclass does not inherit them.
+    """Facts from which the remarks on a cell follow. A subclass does not inherit them.
 
     - `drops_share`: it rejects the share `drop` of the updates.
     - `coordinate_wise`: it takes a median or a trimmed mean in each coordinate.
@@ -149,33 +185,59 @@ class Defense(Method):
     """
 
     def __call__(self, updates: Updates, server: Server) -> Updates | torch.Tensor:
-        """The next record, or simply the (d,) aggregate. There is at least one row, all finite."""
+        """Filter, change or combine one round's updates.
+
+        Args:
+            updates: The rows that reach this defense. There is at least one, and all are finite.
+                They must not be changed in place.
+            server: What the server knows in this round.
+
+        Returns:
+            The (d,) aggregate, or new `Updates`, which also record scores and rejections.
+        """
         raise NotImplementedError
 
     @property
     def broadcasts(self) -> bool:
-        """Whether it has a `broadcast`, for which a server outside the simulator has no place."""
+        """Whether it overrides `broadcast`. Such a defense runs only in a simulation."""
         return type(self).broadcast is not Defense.broadcast
 
     def broadcast(self, server: Server) -> torch.Tensor | None:
-        """Called before the clients train. It may return parameters to replace the global ones.
+        """Change the global model before the clients train.
 
-        Clients, attackers and the round's `server.weights` then have those. Buffers never change
-        here: under `update_vector: state_dict`, their columns are ignored and may be left off.
+        Args:
+            server: What the server knows. Its `memory` is shared with the call that follows.
+
+        Returns:
+            New (d,) parameters, or None to keep them. Clients, attackers and this round's
+                `server.weights` then have the new ones. Buffers never change here: under
+                `update_vector: state_dict`, their columns are ignored and may be left off.
         """
         return None
 
     @property
     def counts_rounds(self) -> bool:
-        """Whether it follows a schedule by `server.round`."""
+        """Whether its result depends on `server.round`. `fl.aggregate` then needs a `state`."""
         return False
 
     def survivors(self, n: int) -> int:
-        """The most rows that leave when n arrive."""
+        """Return the most rows that it passes on. Later stages take their defaults from that.
+
+        Args:
+            n: The number of rows that it receives.
+        """
         return 1 if self.kind == "reduce" else n
 
     def voters(self, weights: torch.Tensor, rng: np.random.Generator) -> torch.Tensor | None:
-        """(k, d) models whose majority vote stands for the final model in its evaluation."""
+        """Return models whose majority vote replaces the final model in the last evaluation.
+
+        Args:
+            weights: (d,) the final global parameters.
+            rng: A random generator for making the models.
+
+        Returns:
+            (k, d) parameters, or None to evaluate the final model itself.
+        """
         return None
 
     @classmethod

@@ -18,8 +18,8 @@ from fl.settings.registry import register
 class Buckets(Defense):
     """Shuffle the updates and replace each group of `size` by its mean.
 
-    The last group may be smaller. BatchNorm statistics are averaged in the same groups. As many
-    groups as there are attackers can be spoilt, so a later rule faces a larger share of them.
+    The last group may be smaller. BatchNorm statistics are averaged in the same groups. Each
+    attacker can spoil one group, so a later rule faces a larger share of bad rows.
 
     Source: Karimireddy et al., *Byzantine-Robust Learning on Heterogeneous Datasets via Bucketing*,
     ICLR 2022.
@@ -51,7 +51,7 @@ class Buckets(Defense):
 
 
 def _mixed(mix: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    """`mix @ rows`. A CPU skips the zeros."""
+    """Return `mix @ rows`. On a CPU, the zeros of `mix` are skipped."""
     if not rows.is_cpu:
         return mix @ rows
     groups, members = mix.nonzero().T

@@ -1,4 +1,4 @@
-"""Defenses made of stages that run in order: ours, and those that users join."""
+"""Defenses that run several stages in order: built-in ones, and the chains that users write."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from fl.settings.method import Context
 
 
 class Composite(Defense):
-    """A defense that is nothing but its `parts`, run in order."""
+    """A defense that only runs its `parts` in order."""
 
     kind = "reduce"
 

@@ -1,4 +1,4 @@
-"""Judging updates by two directions: the server's own, and the one that training has taken."""
+"""Judging updates by two reference directions: the server's own update, and the recent trend."""
 
 from __future__ import annotations
 
@@ -20,27 +20,27 @@ MAD_TO_SIGMA = 1.4826
 _LEAST_SPREAD = 1e-4
 """Cosines that differ by less than this differ by rounding."""
 _Z_RANGE = (-4.0, 2.0)
-"""One measure can neither condemn a client for long nor make up for all the others."""
+"""The limits on a z-score, so that no single measure outweighs all the others."""
 
 
 @register
 class Compass(Defense):
     """Lower the weight of clients that point away from where training should go.
 
-    There are two references, each a sum over the rounds with the factor `decay` for each round of
-    age: of the unit updates that the server trains on its one example of each class, and of the
-    weighted means that this stage has passed on. Attackers cannot write to the first, and the
-    second knows more data.
+    It keeps two reference directions. The first sums the updates that the server trains on its one
+    example of each class, each scaled to length 1. The second sums the weighted means that this
+    stage has passed on. In both sums, older terms shrink by the factor `decay` in each round.
+    Attackers cannot influence the first directly, and the second is based on more data.
 
-    1. Each update gets two cosines with each bearing: of the values, and of their signs.
+    1. Each update gets two cosines with each direction: of the values, and of their signs.
     2. Each of the four becomes a z-score over the round, `(x − median) / (1.4826 · MAD)`, kept
        between −4 and 2. The client's score `s` is minus their mean.
-    3. Its record, at first 0, becomes `r ← memory · r + (1 − memory) · s`.
+    3. Its record is a moving average that starts at 0: `r ← memory · r + (1 − memory) · s`.
     4. Its weight falls linearly to 0 as `s` goes from 1 to 2.5 times `tolerance`, and again as `r`
        goes from 0.7 to 1.4 times `tolerance`.
 
-    No share of the clients is dropped by rule, so no number of attackers is assumed, only that
-    they are a minority. A rejected client is still scored, and can earn its weight back.
+    It drops no fixed share of the clients. So it assumes no number of attackers, only that they are
+    a minority. A rejected client is still scored, and can earn its weight back.
 
     Source: this project. The server's update is that of FLTrust, from far fewer examples.
     """
@@ -49,9 +49,9 @@ class Compass(Defense):
     kind = "filter"
 
     decay: Decay = 0.9
-    """What is left of a bearing after a round."""
+    """The factor by which the reference directions decay in each round."""
     memory: Decay = 0.7
-    """What is left of a client's record each time that it takes part."""
+    """The factor by which a client's record decays each time that it takes part."""
     tolerance: PositiveFloat = 1.25
     """The factor on the scores at which weights fall."""
 
@@ -72,7 +72,7 @@ class Compass(Defense):
         return server.memory[key]
 
     def _remember(self, updates: Updates, scores: torch.Tensor, server: Server) -> torch.Tensor:
-        """(r,) the records after this round. A row that mixes clients counts for the main one."""
+        """Update the record of each row's client, and return the (r,) new records."""
         records = server.memory.setdefault("records", {})
         clients = updates.clients.tolist()
         for client, score in zip(clients, scores.tolist(), strict=True):
@@ -94,7 +94,7 @@ def direction_of(update: torch.Tensor) -> torch.Tensor:
 
 
 def alignments(rows: torch.Tensor, references: torch.Tensor) -> torch.Tensor:
-    """(2k, r) float64: the cosines with k references, then the mean products of the signs."""
+    """(2k, r) float64: the cosines with k directions, then the mean products of the signs."""
     values = rows.new_zeros(len(references), len(rows), dtype=torch.float64)
     signs = torch.zeros_like(values)
     for columns in column_blocks(rows):

@@ -1,4 +1,4 @@
-"""Judging clients by marks that honest training leaves, whichever classes a client holds."""
+"""Judging clients by features of honest training that do not depend on which classes they hold."""
 
 from __future__ import annotations
 
@@ -14,33 +14,34 @@ from fl.lazy import torch
 from fl.settings.registry import register
 
 _DECAY = 0.9
-"""Of the server's alignment, as in `compass`."""
+"""The decay of the sum of the server's updates, as in `compass`. It is stored as `bearing`."""
 
 
 @register
 class Conduct(Defense):
-    """Lower the weight of clients whose updates keep lacking the marks of honest training.
+    """Lower the weight of clients whose updates keep lacking the features of honest training.
 
     Under label skew, an honest update may point almost anywhere. Four measures depend less on that.
 
-    - `growth` is the cosine with the global parameters. Fitting true labels makes a model more
-      sure of itself, while false labels and attacks that erase it shorten the parameters.
-    - `alignment` is the cosine with the server's own updates, summed as in `compass`. A client whose
-      classes the model neglects has low growth but a high alignment, so their sum is steadier.
-    - `skew` is the sum of the cubes of the last bias's update, taken at length 1. Training raises
-      a few classes much and lowers the others a little; a reversed update does the opposite. It is
-      0 for a model without that bias.
+    - `growth` is the cosine with the global parameters. Fitting true labels makes a model more sure
+      of itself, while false labels and attacks that erase it shorten the parameters.
+    - `alignment` is the cosine with the server's own updates, summed as in `compass`. A client
+      whose classes the model neglects has low growth but a high alignment, so their sum is
+      steadier.
+    - `skew` is the sum of the cubes of the last bias's update, taken at length 1. Training raises a
+      few classes much and lowers the others a little; a reversed update does the opposite. It is 0
+      for a model without that bias.
     - `crowd` is the second highest of the mean products of signs with another update.
 
-    A client's record of each is the mean of its first rounds, and then moves by `1 − memory` of
-    the difference. The records of a round become z-scores, `(x − median) / (1.4826 · MAD)`, with a
-    divisor of at least 0.08 for skew and 0.02 for crowd. The score is the largest of `−z(growth) /
-    1.25`, `−z(alignment) / 1.5`, `−z(skew)`, `z(crowd)`, and minus the z-score of the sum of the
-    first two z-scores, whose divisor is at least 0.5.
+    A client's record of each measure is the mean of its first rounds, and later a moving average in
+    which a new value has the weight `1 − memory`. The records of a round become z-scores, `(x −
+    median) / (1.4826 · MAD)`, with a divisor of at least 0.08 for skew and 0.02 for crowd. The
+    score is the largest of `−z(growth) / 1.25`, `−z(alignment) / 1.5`, `−z(skew)`, `z(crowd)`, and
+    minus the z-score of the sum of the first two z-scores, whose divisor is at least 0.5.
 
     With `e` the score over `2.5 · tolerance`, a weight is divided by `e²` where that exceeds 1, and
     fades to 0 as `e` goes from 2 to 3. So an attacker gains nothing by going past the limit, and an
-    honest client near it still counts. If nobody would be left, nobody is judged.
+    honest client near it still counts. If every weight would become 0, all are kept.
 
     Source: this project.
     """
@@ -49,7 +50,7 @@ class Conduct(Defense):
     kind = "filter"
 
     memory: Decay = 0.9
-    """What is left of a client's record each time that it takes part."""
+    """The factor by which a client's record decays each time that it takes part."""
     tolerance: PositiveFloat = 1.0
     """The factor on the scores at which weights fall."""
 
@@ -67,7 +68,7 @@ class Conduct(Defense):
         return trusted(updates.scored(scores), trust if trust.any() else trust + 1)
 
     def _remember(self, updates: Updates, found: torch.Tensor, server: Server) -> torch.Tensor:
-        """(r, 4) the records after this round. A row that mixes clients counts for the main one."""
+        """Update the records of each row's client, and return the (r, 4) new records."""
         records, clients = server.memory.setdefault("conduct", {}), updates.clients.tolist()
         for client, new in zip(clients, found.tolist(), strict=True):
             rounds, *old = records.get(client, [0, *new])

@@ -1,4 +1,4 @@
-"""Two yardsticks for a filter: perfect knowledge, and none."""
+"""Two controls for comparing filters: one that knows the attackers, and one that guesses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""FedGraM: a damaged encoder maps different classes to one direction."""
+"""FedGraM, which detects damaged models by how alike they embed different classes."""
 
 from __future__ import annotations
 

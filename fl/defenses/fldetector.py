@@ -62,11 +62,13 @@ class FLDetector(Defense):
     traits = ("starts_late",)
 
     rule: Literal["median", "fedavg", "trimmed_mean", "krum"] = "median"
-    """The last two take their default f for the clients that are left."""
+    """The rule that combines the clients that are not banned. `trimmed_mean` and `krum` take their
+    default f for those clients.
+    """
     start: PositiveInt = 50
     """Rounds before the first prediction."""
     window: PositiveInt = 10
-    """The rounds that H and the scores look back."""
+    """The number of past rounds that H and the scores use."""
     restart: bool = True
     """Go back to the first model after the ban. False outside a simulation."""
 
@@ -155,10 +157,10 @@ def _distances(updates: Updates, weights: torch.Tensor, past: dict[str, Any]) ->
 
 
 def _split(scores: np.ndarray, rng: np.random.Generator) -> float:
-    """The top of the lower cluster, or infinity if the gap statistic sees only one.
+    """Return the highest score of the lower cluster, or infinity if there is only one cluster.
 
-    The statistic picks the first k with `gap(k) ≥ gap(k + 1) − s(k + 1)`, so whether that is 1
-    depends on one and two clusters alone.
+    The gap statistic picks the first k with `gap(k) ≥ gap(k + 1) − s(k + 1)`. To know whether that
+    is 1, it is enough to compare one cluster with two.
     """
     if len(scores) < 3 or scores.min() == scores.max():
         return math.inf
@@ -171,7 +173,7 @@ def _split(scores: np.ndarray, rng: np.random.Generator) -> float:
 
 
 def _two_means(values: np.ndarray) -> tuple[float, float, float]:
-    """The sums of squares within one cluster and within the best two, and the lower one's top."""
+    """Return the sums of squares of one cluster and of the best two, and the lower's maximum."""
     ordered = np.sort(values)
     centred, below = ordered - ordered.mean(), np.arange(1, len(values))
     between = centred.cumsum()[:-1] ** 2 * len(values) / (below * (len(values) - below))

@@ -27,8 +27,8 @@ class FoolsGold(Defense):
 
     `A = Σ a_i u_i / n`, so a rejection also shortens the step. The score is `max_j c_ij` after the
     pardon, and a client counts as rejected at `a_i = 0`. It needs no f, but it does need honest
-    clients that differ: on IID data it rejects many of them. If every client has an exact twin, the
-    model stays as it is.
+    clients that differ: on IID data it rejects many of them. If every client's sum has exactly the
+    direction of another's, the model stays as it is.
 
     Source: Fung, Yoon and Beschastnikh, *The Limitations of Federated Learning in Sybil Settings*,
     RAID 2020, as its code for deep networks has it.
@@ -58,7 +58,7 @@ class FoolsGold(Defense):
             sums[client] = total.clone()
 
         scores = _pardoned(cosines(totals))
-        spare = (1 - scores).round(decimals=12)  # So that twins have exactly none.
+        spare = (1 - scores).round(decimals=12)  # Equal directions then give exactly 0.
         trust = ((spare / spare.max()).nan_to_num().logit() + 0.5).clamp(0, 1)
         step = (trust * updates.weights).sum() / updates.weights.sum()
         return updates.scored(scores).scaled_mean(trust, step.expand_as(trust))

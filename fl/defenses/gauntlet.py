@@ -42,5 +42,8 @@ class Gauntlet(Composite):
         )
 
     def memory_of(self, position: int, memory: dict[str, Any]) -> dict[str, Any]:
-        """Stored states have the memory of `compass` at the top. `conduct` has other keys."""
+        """All stages share one memory, because stored states have that of `compass` at the top.
+
+        The keys of `conduct` differ from those of `compass`.
+        """
         return memory

@@ -34,7 +34,7 @@ class _Planting(Defense):
     epochs: PositiveInt = 200
     """Passes over the task before each broadcast."""
     lr: PositiveFloat = 0.005
-    """The server's first rate."""
+    """The server's initial learning rate."""
     distance_weight: NonNegativeFloat = 0.2
     """The factor on the distance from the global model in the server's loss."""
     threshold: Annotated[Share, Field(gt=0)] = 0.95
@@ -50,9 +50,10 @@ class IndicatorFilter(_Planting):
     SGD with momentum 0.9 and decay 5e-4, and the rate times 0.8 after epochs 10, 20, 30 and 160.
     The new parameters become the global ones; the new BatchNorm statistics stay on the server.
 
-    Honest training tends to erase the task, and training a backdoor to keep the part with the
-    backdoor's label. So each returned model is run on the task with those statistics, and its score
-    is its highest accuracy on any one label. A model that gives all noise one label scores 1.
+    Honest training tends to erase the task, while training a backdoor tends to keep the part of it
+    that has the backdoor's label. So each returned model is run on the task with those statistics,
+    and its score is its highest accuracy on any one label. A model that gives all noise one label
+    scores 1.
 
     Source: Li and Dai, *BackdoorIndicator: Leveraging OOD Data for Proactive Backdoor Detection in
     Federated Learning*, USENIX Security 2024, with the values of its code for CIFAR-10.

@@ -1,4 +1,4 @@
-"""The last layer's part of an update, for defenses that read it class by class."""
+"""Helpers for defenses that look inside the clients' models, or compare them with the server's."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 def head_spans(network: Network, reader: str) -> tuple[slice, slice | None]:
-    """Where the head's weight matrix lies in an update, and its bias if it trains one."""
+    """Return where the last layer's weight matrix and bias lie in an update.
+
+    The bias is None if the layer trains none. `reader` names the defense in the error message.
+    """
     layer = network.module.get_submodule(network.layout.head or network.require_embedding())
     spans = dict(zip(map(id, network.parameters), network.trainable.values(), strict=True))
     weight, bias = (spans.get(id(getattr(layer, name, None))) for name in ("weight", "bias"))
@@ -37,7 +40,7 @@ def head_bias(network: Network) -> slice | None:
 
 
 def noise_inputs(server: Server, count: int, rng: np.random.Generator) -> torch.Tensor:
-    """A batch that is uniform in [0, 1], or over the tokens, and the same on every device."""
+    """Draw inputs that are uniform in [0, 1], or uniform tokens. Every device gets the same."""
     network, like = server.need("network"), server.need("weights")
     if (shape := network.input_shape) is None:
         raise InputError(
@@ -63,7 +66,11 @@ def cached_by_row(
     updates: Updates,
     server: Server,
 ) -> torch.Tensor:
-    """`measure(rows, stats)`, which must treat each row apart and alike throughout the round."""
+    """Return `measure(rows, stats)`, and reuse its values between an attack's queries.
+
+    The honest rows are the same in every query of a round, so only rows that changed are measured
+    again. The value of a row must depend on nothing else that changes within the round.
+    """
     rows, stats, cache = updates.rows, updates.stats, server.query_cache
     if cache is None:
         return measure(rows, stats)

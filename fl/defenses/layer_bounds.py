@@ -1,4 +1,4 @@
-"""Bounds on what one norm over the whole update misses: single layers and BatchNorm statistics."""
+"""Bounds on single layers and on BatchNorm statistics, which a bound on the whole norm misses."""
 
 from __future__ import annotations
 
@@ -50,8 +50,8 @@ class ClipLayers(Defense):
 class ClipInputs(Defense):
     """In each hidden linear layer, clip what an update does with each single input.
 
-    A backdoor likes an input that honest data leaves constant, such as a corner's pixel or a
-    dormant unit, since no honest client undoes what is planted there. For a constant input `x`,
+    A backdoor works best on an input that honest data leaves constant, such as a corner's pixel or
+    a dormant unit, since no honest client undoes what is planted there. For a constant input `x`,
     its column of an honest update is `x` times the bias's update `b`. So let `x` be the median,
     over the updates, of each column's least-squares factor on `b`, or 0 if there is no bias. What
     is left of a column beside `x·b` is clipped to `factor` times the norm that a third of the
@@ -81,7 +81,7 @@ class ClipInputs(Defense):
         return updates.with_rows(rows)
 
     def _clip(self, matrices: torch.Tensor, biases: torch.Tensor | None) -> None:
-        """(r, outputs, inputs) in place, with (r, outputs) biases."""
+        """Clip (r, outputs, inputs) weight updates in place, given (r, outputs) bias updates."""
         rank = 2 * (len(matrices) - 1) // 3
         for columns in column_blocks(matrices):
             left = block = matrices[:, :, columns]

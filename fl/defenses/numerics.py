@@ -1,7 +1,8 @@
-"""Arithmetic on (n, d) updates that stays accurate and small in memory.
+"""Arithmetic on (n, d) updates that stays accurate and needs little memory.
 
-Everything works on blocks of columns. Sums of squares are float64, where no float32 overflows. A
-CPU takes shortcuts on long rows, and checks that the values are in a range that allows them.
+The functions work on blocks of columns. Sums of squares are taken in float64, where the square of a
+float32 cannot overflow. On a CPU, long rows take a faster path in float32 if their values are in a
+safe range.
 """
 
 from __future__ import annotations
@@ -13,21 +14,21 @@ import numpy as np
 from fl.lazy import torch
 
 _CPU_BLOCK = 2**17
-"""Values in a block: few enough to stay in a core's cache."""
+"""The number of values in a block on a CPU. It is small enough for a core's cache."""
 _GPU_BLOCK = 2**23
-"""Enough for a small model's round in one launch."""
+"""The same on a GPU. All updates of a small model fit in one block."""
 _RUN = 512
-"""Values that a shortcut sums in float32, before it goes on in float64."""
+"""The number of values that the fast path sums in float32, before it continues in float64."""
 _SAFE = 1e-15, 1e15
 """Between these, a float32 square neither overflows nor loses digits."""
 CLOSE = {"float32": 0.1, "float64": 1e-6}
-"""A squared distance below this share of the rows' own squares has lost too many digits."""
+"""A squared distance from inner products is too inexact below this share of the squared norms."""
 _BAND = 64
-"""Rows whose products are taken at once. Those below the diagonal are then left out."""
+"""The number of rows whose products are taken at once. Bands skip most of the lower triangle."""
 
 
 def column_blocks(rows: torch.Tensor) -> Iterator[slice]:
-    """Slices of the last dimension."""
+    """Yield slices that cut the last dimension into blocks."""
     height = max(1, rows.shape[:-1].numel())
     width = max(1, (_CPU_BLOCK if rows.is_cpu else _GPU_BLOCK) // height)
     return (slice(start, start + width) for start in range(0, rows.shape[-1], width))
@@ -36,7 +37,7 @@ def column_blocks(rows: torch.Tensor) -> Iterator[slice]:
 def by_columns(
     rows: torch.Tensor, function: Callable[[torch.Tensor], torch.Tensor], *lead: int
 ) -> torch.Tensor:
-    """Apply a function that treats columns apart. The result has the shape (*lead, d)."""
+    """Apply a function that treats each column separately. The result has the shape (*lead, d)."""
     result = rows.new_empty((*lead, rows.shape[1]))
     for columns in column_blocks(rows):
         result[..., columns] = function(rows[:, columns])
@@ -130,7 +131,7 @@ def combination(rows: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
 
 
 def sign_sums(rows: torch.Tensor) -> torch.Tensor:
-    """(d,) each column's positive values less its negative ones, counted."""
+    """(d,) the sum of the signs in each column."""
     return by_columns(rows, lambda block: block.sign().sum(0))
 
 
@@ -140,9 +141,10 @@ def clip_factors(lengths: torch.Tensor, bound: torch.Tensor | float) -> torch.Te
 
 
 def squared_distances(rows: torch.Tensor) -> torch.Tensor:
-    """(n, n) float64, symmetric, and exactly 0 between equal rows.
+    """(n, n) float64 squared distances. They are symmetric, and exactly 0 between equal rows.
 
-    The shortcut through inner products cancels for close rows, so it cannot be taken blindly.
+    Computing them from inner products is fast, but loses precision for close rows. Those are
+    measured again.
     """
     if not _is_long(rows):
         return _summed_by_pair(rows, lambda block: torch.pdist(block).square())
@@ -155,7 +157,7 @@ def squared_distances(rows: torch.Tensor) -> torch.Tensor:
 
 
 def float32_products(rows: torch.Tensor) -> torch.Tensor | None:
-    """The shortcut for `inner_products`, if the rows allow it. `CLOSE` says how far to trust it."""
+    """A faster `inner_products`, or None if the rows rule it out. `CLOSE` gives its accuracy."""
     if not _is_long(rows):
         return None
     n = len(rows)
@@ -167,7 +169,7 @@ def float32_products(rows: torch.Tensor) -> torch.Tensor | None:
 
 
 def _from_products(rows: torch.Tensor, products: torch.Tensor, least: float) -> torch.Tensor:
-    """Each group of close rows is measured again, in float64 and about one of its own."""
+    """Turn products into distances. Close rows are measured again, centred on one of them."""
     from scipy.sparse.csgraph import connected_components
 
     sizes = products.diagonal()[:, None] + products.diagonal()

@@ -15,11 +15,11 @@ from fl.settings.registry import register
 
 class _Solution(NamedTuple):
     shares: np.ndarray
-    """Each row's, in z."""
+    """Each row's share in the geometric median z."""
     distances: np.ndarray
-    """Each row's, from z."""
+    """Each row's distance from z."""
     cancelled: bool
-    """Whether z ever came too close to a row, for their lengths, to be measured in float32."""
+    """Whether z ever came so close to a row that float32 could not measure their distance."""
 
 
 @register
@@ -67,7 +67,7 @@ class RFA(Defense):
         quick = float32_products(rows)
         solved = None if quick is None else self._solve(quick.numpy(), sizes)
         if solved is None or solved.cancelled:
-            # About the median, those of the majority are small, and little cancels.
+            # Centred on the median, most rows are short, so their products lose few digits.
             solved = self._solve(inner_products(rows, median(rows)).cpu().numpy(), sizes)
         shares, distances = (torch.from_numpy(values).to(rows.device) for values in solved[:2])
         return updates.scored(distances).reduced_to(combination(rows, shares), shares)

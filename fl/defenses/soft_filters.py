@@ -1,4 +1,4 @@
-"""Filters that lower weights gradually, so that an attacker gains little at their edge."""
+"""Filters that lower weights gradually, so that an attacker gains little near their threshold."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ class LengthFilter(Defense):
     """Lower the weight of long updates, and reject very long ones.
 
     An update keeps its weight up to `factor` times the median norm, and loses it linearly until
-    twice that. Clipping would leave it the greatest influence that any update may have. On 1, 2,
-    4, 12, 100 the weights are 1, 1, 1, 0.5, 0.
+    twice that. Clipping alone would still leave a very long update as much influence as any other
+    can have. On 1, 2, 4, 12, 100 the weights are 1, 1, 1, 0.5, 0.
 
     Source: this project.
     """

@@ -51,7 +51,7 @@ def run_stage(stage: Defense, updates: Updates, server: Server) -> Updates:
 
 
 def run_broadcast(stage: Defense, server: Server) -> torch.Tensor:
-    """What stands for `server.weights` once the stage has had its turn before the broadcast."""
+    """Run the stage's `broadcast`, check its result, and return the new `server.weights`."""
     weights = server.need("weights")
     if not stage.broadcasts:
         return weights
@@ -69,7 +69,7 @@ def run_broadcast(stage: Defense, server: Server) -> torch.Tensor:
 
 
 def _completed(result: Updates, before: Updates) -> Updates:
-    """A plugin's result. However it took away a client's whole part, that is a rejection."""
+    """Complete a plugin's result. A client that lost its whole share counts as rejected."""
     parts = [one.weights.to(one.sources) @ one.sources > 0 for one in (before, result)]
     return replace(
         result,
@@ -80,7 +80,7 @@ def _completed(result: Updates, before: Updates) -> Updates:
 
 
 def _borrowed(updates: Updates, server: Server) -> dict[str, torch.Tensor]:
-    """The tensors that a stage borrows, and whose changes in place PyTorch counts."""
+    """Return the tensors that a stage must not change, if PyTorch counts their in-place changes."""
     borrowed = {
         "updates.rows": updates.rows,
         "updates.stats": updates.stats,

@@ -1,4 +1,4 @@
-"""The record that each stage of a defense maps to the next."""
+"""The updates of a round, as one stage of a defense passes them to the next."""
 
 from __future__ import annotations
 
@@ -11,33 +11,46 @@ from fl.lazy import torch
 
 @dataclass(frozen=True)
 class Updates:
-    """r rows that came from the n clients of a round. Stages never write into these tensors."""
+    """The r rows that are left of the updates of a round's n clients.
+
+    At first each row is one client's update. A stage may drop, change or mix rows, and `sources`
+    tracks where each came from. The methods return new `Updates`. Never change the tensors in
+    place.
+    """
 
     rows: torch.Tensor
     """(r, d) updates."""
     stats: torch.Tensor
     """(r, s) BatchNorm statistics; s is 0 for a model without any."""
     weights: torch.Tensor
-    """(r,) positive relative weights in a mean."""
+    """(r,) the rows' relative weights in a mean. All are positive."""
     sources: torch.Tensor
     """(r, n): the share of each client in each row."""
     scores: torch.Tensor | None = None
-    """(n,): what the defense judged each client by, or NaN where it did not look."""
+    """(n,) the defense's score of each client, or NaN for a client that it did not score."""
     judged: bool = False
-    """Whether a stage gave verdicts. Detection rates have no meaning otherwise."""
+    """Whether a stage has accepted or rejected clients. Otherwise there are no detection rates."""
     bound: torch.Tensor | None = None
     """The norm to which an earlier stage clipped the rows."""
     round_clients: torch.Tensor | None = None
-    """(n,): the ids from which `clients` picks."""
+    """(n,) the ids of all the round's clients."""
     round_sizes: torch.Tensor | None = None
-    """(n,): the example counts from which `sizes` picks."""
+    """(n,) the example counts of all the round's clients."""
     owners: torch.Tensor | None = None
-    """(r,): each row's place among the n, where its largest source does not tell it."""
+    """(r,) the position of each row's client among the n. A stage sets it if it mixes rows that
+    still belong to one client each, as `nnm` does.
+    """
     higher_is_better: bool = False
-    """Whether high `scores` are trusted, and not suspected."""
+    """True if a high score means a trusted client. By default it means a suspect one."""
 
     @classmethod
     def of(cls, rows: torch.Tensor, stats: torch.Tensor) -> Updates:
+        """Make `Updates` with one row for each client, and equal weights.
+
+        Args:
+            rows: (n, d) updates.
+            stats: (n, s) BatchNorm statistics.
+        """
         n = len(rows)
         return cls(
             rows, stats, rows.new_ones(n), torch.eye(n, dtype=rows.dtype, device=rows.device)
@@ -48,7 +61,7 @@ class Updates:
 
     @property
     def clients(self) -> torch.Tensor:
-        """(r,) the lasting id of each row's client. A mean of several, as a bucket is, has none."""
+        """(r,) the id of each row's client. A row that mixes clients has none, and raises."""
         if self.mixed:
             raise InputError(
                 "A defense asks which client each row comes from, but an earlier stage, such as "
@@ -58,13 +71,13 @@ class Updates:
 
     @property
     def mixed(self) -> bool:
-        """Whether some row is no one client's."""
+        """Whether some row is a mix that belongs to no single client."""
         owned = self.owners is not None and len(self.owners) == len(self)
         return not owned and bool(((self.sources > 0).sum(1) > 1).any())
 
     @property
     def sizes(self) -> torch.Tensor:
-        """(r,) that client's number of examples."""
+        """(r,) the number of examples of each row's client."""
         return self._of_rows(self.round_sizes)
 
     def _of_rows(self, values: torch.Tensor | None) -> torch.Tensor:
@@ -74,20 +87,34 @@ class Updates:
 
     @property
     def places(self) -> torch.Tensor:
-        """(r,) where each row's client stands among the n."""
+        """(r,) the position of each row's client among the round's n clients."""
         if self.owners is not None and len(self.owners) == len(self):
             return self.owners
         return self.sources.argmax(1)
 
     def with_rows(self, rows: torch.Tensor) -> Updates:
+        """Replace the rows, and keep everything else.
+
+        Args:
+            rows: (r, d) new updates, in the same order.
+        """
         return replace(self, rows=rows)
 
     def per_row(self, values: torch.Tensor) -> torch.Tensor:
-        """(r,) from one value for each of the n clients, such as `Server.sizes`."""
+        """Turn one value for each client into (r,) values. A mixed row gets its clients' mean.
+
+        Args:
+            values: (n,) values, such as `server.sizes`.
+        """
         return self.sources @ values.to(self.sources)
 
     def scored(self, scores: torch.Tensor, *, higher_is_better: bool = False) -> Updates:
-        """Record (r,) scores under the rows' clients. In a chain, the first scores stand."""
+        """Record a score for each row's client. In a chain, only the first scores are kept.
+
+        Args:
+            scores: (r,) one score for each row.
+            higher_is_better: True if a high score means a trusted client.
+        """
         if self.scores is not None:
             return self
         shares = self.sources.double()
@@ -95,9 +122,13 @@ class Updates:
         return replace(self, scores=total / shares.sum(0), higher_is_better=higher_is_better)
 
     def take(self, index: torch.Tensor) -> Updates:
-        """Only these rows, given as positions or as a mask, with no verdict on the others."""
+        """Select rows without setting `judged`. To reject the others, use `keep`.
+
+        Args:
+            index: The positions of the rows, or an (r,) mask.
+        """
         if isinstance(index, torch.Tensor) and index.dtype == torch.bool:
-            index = index.nonzero()[:, 0]  # One host sync, where a mask would cost four.
+            index = index.nonzero()[:, 0]  # The host waits for a GPU once, not four times.
         return replace(
             self,
             rows=_selected(self.rows, index),
@@ -108,21 +139,34 @@ class Updates:
         )
 
     def keep(self, index: torch.Tensor) -> Updates:
-        """Only these rows, given as positions or as a mask. The others count as rejected."""
+        """Keep only some rows. The others count as rejected.
+
+        Args:
+            index: The positions of the rows to keep, or an (r,) mask.
+        """
         return replace(self.take(index), judged=True)
 
     def keep_lowest(self, scores: torch.Tensor, count: int) -> Updates:
-        """The `count` rows with the lowest scores, in order. A tie keeps the earlier row."""
+        """Record the scores, and keep the rows with the lowest ones, in their order.
+
+        Args:
+            scores: (r,) one score for each row. Of tied rows, the earlier is kept.
+            count: The number of rows to keep.
+        """
         return self.scored(scores).keep(scores.argsort(stable=True)[:count].sort().values)
 
     def weighted(self, factors: torch.Tensor) -> Updates:
-        """Multiply the weights by (r,) factors. Rows left with no weight leave."""
+        """Change the rows' weights in the mean.
+
+        Args:
+            factors: (r,) factors on the weights. A row whose weight becomes 0 is removed.
+        """
         weighted = replace(self, weights=(self.weights * factors).to(self.weights))
         present = weighted.weights > 0
         return weighted if present.all() else weighted.take(present)
 
     def mean(self) -> Updates:
-        """The weighted mean, of the statistics too. Of no rows, there is none."""
+        """Reduce the rows and their statistics to the weighted mean. No rows give no rows."""
         if len(self) == 0:
             return self
         share = (self.weights / self.weights.sum())[None]
@@ -135,9 +179,11 @@ class Updates:
         )
 
     def scaled_mean(self, trust: torch.Tensor, factors: torch.Tensor) -> Updates:
-        """The mean of the rows times their factors, weighted by trust; no trust is a rejection.
+        """Reduce to a weighted mean of scaled rows, without making a scaled copy of them.
 
-        Both are (r,) and float64. No row is copied.
+        Args:
+            trust: (r,) float64 factors on the weights. A row with the trust 0 is rejected.
+            factors: (r,) float64 factors on the rows themselves, such as those of clipping.
         """
         weights = self.weights * trust
         if not weights.any():
@@ -148,9 +194,11 @@ class Updates:
         return replace(self.reduced_to(update, shares), stats=stats, judged=True)
 
     def reduced_to(self, update: torch.Tensor, shares: torch.Tensor | None = None) -> Updates:
-        """A (d,) aggregate that is no mean of rows. The statistics become their median.
+        """Reduce to an aggregate that the defense has computed. The statistics become their median.
 
-        `shares` are the rows' parts in it, equal by default.
+        Args:
+            update: (d,) the aggregate.
+            shares: (r,) each row's share in it, for the records. By default they are equal.
         """
         sources = self.sources.mean(0) if shares is None else shares.to(self.sources) @ self.sources
         return replace(
@@ -163,7 +211,7 @@ class Updates:
 
 
 def _selected(rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    """`rows[index]`. Where `index_select` means the same, a CPU does it several times faster."""
+    """Return `rows[index]`. On a CPU, `index_select` is several times faster where it applies."""
     plain = isinstance(index, torch.Tensor) and index.dtype == torch.long and index.dim() == 1
     if plain and rows.is_cpu and index.is_cpu and (index >= 0).all():
         return rows.index_select(0, index)

@@ -28,10 +28,12 @@ from fl.settings.values import power
 from fl.streams import stream
 
 _RECORDED_SIZES = 4
-"""A GPU compiles and records each size of stack, so the attackers' is padded to a multiple."""
+"""A GPU records a CUDA graph for each stack size. To need few, groups are padded to a multiple."""
 
 
 class Clients:
+    """Runs the local training of honest clients, of attackers and of the server."""
+
     def __init__(
         self,
         settings: Settings,
@@ -49,7 +51,7 @@ class Clients:
         if choice.engine == "stacked":
             examples = choice.chunk * s.batch_size
             self.engine = Stacked(network, examples, choice.dtype, paths)
-        # A GPU's stack keeps its shape, so there an idle client costs as much as one that trains.
+        # On a GPU the stack has a fixed shape, so an idle client costs as much as one that trains.
         self._keeps_shape = choice.engine == "stacked" and choice.device.type != "cpu"
         discarded = not s.attack.reads_own and s.knowledge == "benign" and not s.worker_momentum
         self._may_skip_attackers = discarded and not self._keeps_shape
@@ -70,7 +72,7 @@ class Clients:
         return RoundUpdates(sent, hostile, buffers)
 
     def train_server(self, number: int, state: State, size: int) -> Tensor:
-        """The update of a client that holds the first `size` examples of the server's pool."""
+        """Return the update of a client that holds the first `size` examples of the pool."""
         s, client = self._settings, -size  # No real client has this id.
         rng = stream(s.seed, "server batches", number)
         schedules = [schedule([self._federation.pool[:size]], rng, s)]
@@ -91,9 +93,11 @@ class Clients:
         return self._send(state, [], schedules, buffers, trained)
 
     def rate(self, number: int) -> float:
+        """Return the clients' learning rate in this round."""
         return self._settings.lr * power(self._settings.lr_decay, number - 1)
 
     def keep_buffers(self, state: State, clients: list[int], buffers: Tensor) -> None:
+        """Store these clients' buffers for their next round, under `client_buffers: own`."""
         if self._settings.client_buffers == "own" and clients:
             self._own_buffers(state).write(clients, buffers)
 
@@ -114,7 +118,7 @@ class Clients:
         start: Tensor,
         own: ClientUpdates,
     ) -> ClientUpdates:
-        """Let the clients keep their new buffers, and give their updates the form that is sent."""
+        """Store the clients' new buffers, and put the updates in the form of `update_vector`."""
         s = self._settings
         if (s.client_buffers, s.update_vector) == ("global", "parameters"):
             return own
@@ -210,7 +214,7 @@ class Clients:
     def _task(
         self, number: int, state: State, schedules: list[Schedule], buffers: Tensor, size: int = 0
     ) -> LocalTraining:
-        """The group's training, filled up to `size` with idle clients."""
+        """Describe the training of a group, padded to `size` with idle clients."""
         train, spare = self._federation.train, max(0, size - len(schedules))
         schedules = schedules + [schedules[0].idle(schedules[0].index.shape[1])] * spare
         return LocalTraining(
@@ -228,7 +232,7 @@ class Clients:
 def _relabel(
     task: LocalTraining, clients: list[int], relabel: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """Give these clients new labels. Returns whether any of each one's has changed."""
+    """Give these clients new labels. Return a mask of those for which any label changed."""
     examples, old, crops = (part if part is None else part[:, clients] for part in task.batches)
     assert examples is not None and old is not None
     labels = relabel(task.inputs(examples, crops).flatten(0, 2)).view_as(old)

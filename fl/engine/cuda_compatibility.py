@@ -1,4 +1,4 @@
-"""Which build of PyTorch runs on this machine's card and driver."""
+"""Finds the build of PyTorch that runs on this machine's GPU and driver."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ class Card(NamedTuple):
     name: str
     driver: int | None
     capability: int | None
-    """70 for a V100's 7.0."""
+    """The compute capability times ten, such as 70 for a V100."""
 
     def __str__(self) -> str:
         facts = {
@@ -33,7 +33,7 @@ class Card(NamedTuple):
 
 
 def first_card() -> Card | None:
-    """As nvidia-smi sees it, which it does even where PyTorch cannot."""
+    """Ask nvidia-smi for the first GPU. That works even where PyTorch cannot use it."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return None
     return _listed_card()
@@ -58,7 +58,11 @@ def _listed_card() -> Card | None:
 
 
 def has_code_for(capability: int, architectures: Iterable[str]) -> bool:
-    """Machine code serves later cards of its generation, and PTX (`compute_`) all later ones."""
+    """Whether a build for these architectures runs on a GPU of this compute capability.
+
+    Machine code (`sm_`) runs on later GPUs of the same generation, and PTX (`compute_`) on all
+    later ones.
+    """
     for kind, _, text in (name.partition("_") for name in architectures):
         built = int(text.rstrip("af"))
         if built <= capability and (kind == "compute" or built // 10 == capability // 10):
@@ -67,7 +71,7 @@ def has_code_for(capability: int, architectures: Iterable[str]) -> bool:
 
 
 def advice(card: Card, cuda: str | None) -> str:
-    """What to do about a card that the PyTorch for this version of CUDA cannot use."""
+    """Say what to do about a GPU that PyTorch, built for this version of CUDA, cannot use."""
     build = f"CUDA {cuda}" if cuda else "CPUs only"
     fault = f"This PyTorch, built for {build}, cannot use the {card}."
     for_card = [

@@ -1,4 +1,7 @@
-"""What `auto` means here. Every choice is a rule, never a timing, so that runs repeat."""
+"""Chooses the device, the training engine and the kernels for this machine.
+
+Every choice follows a fixed rule and never a timing, so that runs can be repeated.
+"""
 
 import math
 import platform
@@ -21,27 +24,29 @@ from fl.streams import global_generators
 
 _SMALL_ACTIVATIONS = 2**14
 _SMALL_PARAMETERS = 2**19
-"""Below both, a CPU spends a lone client's step on overhead: stacking pays."""
+"""Below both limits, a CPU spends most of one client's step on overhead, so stacking is faster."""
 _CHUNK_BYTES = {"cpu": 2**28, "cuda": 6 * 2**30}
 _RESERVED = 2
-"""A card needs about this many times a chunk's bytes: ResNet-18 reserved 10.2 GB with 6."""
+"""A GPU needs about this many times a chunk's bytes. ResNet-18 reserved 10.2 GB for 6 GB."""
 
 
 @dataclass(frozen=True)
 class Choice:
+    """How a cell is trained on this machine."""
+
     device: torch.device
     engine: str
     precision: str
     chunk: int
-    """The most clients to stack at once."""
+    """The largest number of clients that train at once."""
     graph: bool
     fused: bool
     """Whether to try the GPU kernels in training and evaluation."""
     remarks: tuple[str, ...] = ()
-    """Where this machine fell short of what the settings ask for."""
+    """Lines that say where this machine could not do what the settings ask for."""
     cpu_kernel: bool = False
     screening: bool = False
-    """Whether to try the GPU kernel where a defense runs the clients' models."""
+    """Whether to try the GPU kernel when a defense runs the clients' models."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -63,7 +68,7 @@ def pick_device(asked: str) -> torch.device:
 
 
 def _check_build(device: torch.device) -> None:
-    """PyTorch calls a card available even if it has no code for it."""
+    """Refuse a GPU for which this build of PyTorch has no code. PyTorch lists it as available."""
     major, minor = torch.cuda.get_device_capability(device)
     capability, built = 10 * major + minor, torch.cuda.get_arch_list()
     if torch.version.cuda and built and not cuda_compatibility.has_code_for(capability, built):
@@ -75,13 +80,13 @@ def _check_build(device: torch.device) -> None:
 
 
 def unusable_card() -> str | None:
-    """What to do, if this machine has a card that PyTorch does not see."""
+    """Return advice if this machine has a GPU that PyTorch does not see, and otherwise None."""
     card = None if torch.cuda.is_available() else cuda_compatibility.first_card()
     return cuda_compatibility.advice(card, torch.version.cuda) if card else None
 
 
 def free_bytes(device: torch.device) -> int:
-    """A card's, with what PyTorch keeps for reuse."""
+    """Return a GPU's free memory, including what PyTorch has cached for reuse."""
     kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + kept
 
@@ -99,17 +104,18 @@ def choose(settings: Settings, network: Network, device: torch.device) -> Choice
             f"{hardware_name(device)} has no bf16. Put `precision: fp32` in the study's settings, "
             "or add precision=fp32 to `fl run`."
         )
-    # Weights, gradient, momentum and their copies; four tensors of each layer's output.
+    # A client needs weights, gradient, momentum, a copy of each, and 4 times each layer's output.
     value = 2 if precision == "bf16" else 4
     client = 24 * network.size + 4 * value * settings.batch_size * network.activations
     chunk = max(1, math.floor(_chunk_bytes(device) / client))
-    # A CPU's stack draws from one generator, so there a model that draws keeps the fixed chunk.
+    # On a CPU a stack shares one random generator, so the chunk size would change the dropout
+    # masks. A model that draws random numbers therefore ignores the `chunk` setting there.
     if settings.chunk and (gpu or engine != "stacked" or not randomness(network)[0]):
         chunk = settings.chunk
     screening = gpu and settings.kernels and has_bf16(device)  # Triton needs such a card too.
     fused = screening and precision == "bf16" and engine == "stacked"
     remarks = []
-    # The kernel has one thread, so PyTorch's own layers are left to a cell that has several.
+    # The CPU kernel uses one thread, so a cell with several threads uses PyTorch's own layers.
     native = not gpu and (precision, engine, settings.threads) == ("bf16", "looped", 1)
     native &= settings.kernels and any(isinstance(m, Norm) for m in network.module.modules())
     if native and (fault := cpu_norm.fault()):
@@ -126,7 +132,10 @@ def choose(settings: Settings, network: Network, device: torch.device) -> Choice
 
 
 def _chunk_bytes(device: torch.device) -> int:
-    """It shrinks by halves, so that a small change in the free memory seldom changes the chunk."""
+    """Return a chunk's memory budget.
+
+    It is halved until it fits, so a small change in the free memory seldom changes the chunk.
+    """
     budget = _CHUNK_BYTES[device.type]
     if device.type == "cuda":
         free = free_bytes(device)

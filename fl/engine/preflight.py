@@ -1,4 +1,4 @@
-"""A cell's network, checked against all that the cell will ask of it."""
+"""Builds a cell's network, and checks before training that it suits the cell's settings."""
 
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ def load_start(s: Settings, network: Network, folder: Path) -> None:
 
 
 def _check_same_base(s: Settings, parent: dict[str, Any], folder: Path) -> None:
-    """A cell stores no frozen weights, so the trained ones have to meet the same again."""
+    """Check that the frozen weights are the parent's, since it stored only the trained ones."""
     theirs = parent["settings"]
     keys = ["finetune", *affecting("lora"), *(["seed"] if s.lora_frozen_a else [])]
     ours = s.model_dump(mode="json", include=set(keys))

@@ -1,4 +1,4 @@
-"""Client-level differential privacy: the clipping and the noise. cells/privacy.py gives the ε."""
+"""The clipping and noise of client-level differential privacy. fl/metrics/privacy.py gives ε."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,10 @@ from fl.streams import stream
 
 
 class GaussianMechanism:
-    """BatchNorm's counters tell how long a client trained, so they are never passed on."""
+    """Clips each update, and adds Gaussian noise to the aggregate.
+
+    BatchNorm's counters reveal how long a client trained, so they are set to zero in every update.
+    """
 
     def __init__(self, settings: Settings, network: Network) -> None:
         assert settings.dp is not None
@@ -32,11 +35,15 @@ class GaussianMechanism:
         return scaled(rows, clip_factors(norms(rows), self._dp.clip))
 
     def noised(self, outcome: Outcome, round: int, state: State) -> Tensor:
-        """The divisor is `per_round`, whoever answers and whatever they send."""
+        """Return the aggregate with noise.
+
+        A plain mean is rescaled to the fixed divisor `per_round`. Otherwise the result would reveal
+        how many clients answered with a finite update.
+        """
         s, aggregate = self._settings, outcome.update
         if self._averages:
             aggregate = aggregate * (outcome.finite.sum() / s.per_round)
-        # A cell that goes on from another must not add that one's noise again.
+        # Under `init_from`, the stream differs from the parent's, so no noise is used twice.
         rng = stream(s.seed, f"privacy noise{state.start}", round)
         noised = noisy(
             aggregate, self._dp.noise * self._dp.clip / aggregate.new_full((), s.per_round), rng
@@ -44,7 +51,7 @@ class GaussianMechanism:
         return torch.cat([noised[: self._counters.start], 0 * aggregate[self._counters]])
 
     def valid(self, model: Model, before: Model) -> Model:
-        """A variance that the noise has taken to zero or below keeps its last value."""
+        """Give its last value back to each BatchNorm variance that the noise made non-positive."""
         stats = model.stats.clone()
         for at in self._variances:
             stats[at] = torch.where(stats[at] > 0, stats[at], before.stats[at])

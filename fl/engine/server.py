@@ -1,4 +1,4 @@
-"""The server's side of a round: screening the updates, and stepping the global model."""
+"""The server's side of a round: it runs the defense and updates the global model."""
 
 import copy
 from collections.abc import Iterator
@@ -27,6 +27,8 @@ from fl.streams import stream
 
 
 class FederatedServer:
+    """The simulated server. A defense gets only the `Server` record that `view` makes."""
+
     def __init__(
         self, settings: Settings, federation: Federation, network: Network, clients: Clients
     ) -> None:
@@ -99,8 +101,11 @@ class FederatedServer:
         return defend(defense, rows, sent.stats, told)
 
     def step(self, outcome: Outcome, round: Round, state: State) -> Model:
-        """The next global model. Only the parameters go through the server's optimiser."""
-        s, aggregate = self._settings, outcome.update.clone()  # A view would keep every row alive.
+        """Return the next global model. Only the parameters go through the server's optimiser."""
+        s, aggregate = (
+            self._settings,
+            outcome.update.clone(),
+        )  # A view would keep all rows in memory.
         if self._privacy:
             aggregate = self._privacy.noised(outcome, round.number, state)
         elif outcome.empty:
@@ -134,6 +139,7 @@ def _counting_data_usage(view: Server, state: State) -> Iterator[Server]:
 
 
 def _direction(rule: ServerOptimizer, aggregate: Tensor, memory: dict[str, Tensor]) -> Tensor:
+    """Apply the server's optimiser to the aggregate, and update its moments in `memory`."""
     if rule.name == "sgd":
         return aggregate
     m = rule.beta1 * memory.get("m", torch.zeros_like(aggregate))

@@ -1,4 +1,4 @@
-"""The round: draw, broadcast, train, attack, screen, step, measure."""
+"""The round loop: sample clients, broadcast, train, attack, aggregate, step and measure."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from fl.streams import seed_globally, stream, torch_seed
 
 
 class Simulation:
-    """Create and advance it inside `hardware.configured`."""
+    """One cell's federated training. Create and advance it inside `hardware.configured`."""
 
     def __init__(
         self, settings: Settings, dataset: Dataset, device: torch.device, shared: Path | None = None
@@ -90,5 +90,5 @@ class Simulation:
         return row
 
     def _seed_plugins(self, round: int, stage: str) -> None:
-        """A plugin may draw from a global generator, and must get the same after a resume."""
+        """Seed the global generators, so that a plugin draws the same numbers after a resume."""
         seed_globally(torch_seed(stream(self.settings.seed, f"global {stage}", round)), self.device)

@@ -1,4 +1,4 @@
-"""All that a cell carries from round to round. A checkpoint is this and nothing else."""
+"""Everything that a cell carries from round to round. A checkpoint stores exactly this."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ from fl.defenses.numerics import finite_rows
 
 
 class Model(NamedTuple):
+    """The global model as three flat vectors. `State` describes each."""
+
     weights: Tensor
     stats: Tensor
     counters: Tensor
@@ -17,40 +19,42 @@ class Model(NamedTuple):
 
 @dataclass
 class State:
+    """A simulation between two rounds. Checkpoints store the fields by name, so none is renamed."""
+
     weights: Tensor
     """The global model's parameters."""
     stats: Tensor
-    """Its buffers that learn."""
+    """Its buffers that training changes, such as BatchNorm's running means and variances."""
     counters: Tensor
-    """Its counts of batches, which move only under `update_vector: state_dict`."""
+    """BatchNorm's counts of batches. They change only under `update_vector: state_dict`."""
     diverged: bool = False
     aggregate: Tensor | None = None
-    """The last round's, before the server's optimiser."""
+    """The last round's aggregate, before the server's optimiser was applied to it."""
     attack_memory: dict[str, Any] = field(default_factory=dict)
     defense_memory: dict[str, Any] = field(default_factory=dict)
     client_memory: dict[str, Any] = field(default_factory=dict)
     server_memory: dict[str, Tensor] = field(default_factory=dict)
-    """That of the server's optimiser."""
+    """The moments of the server's optimiser."""
     twin: dict[str, Any] = field(default_factory=dict)
-    """Beside a learned trigger, the model and memories of the same cell with no attack."""
+    """The model and the memories of the control run, if a learned trigger has one."""
     rounds: list[dict[str, Any]] = field(default_factory=list)
     """The rows of rounds.csv."""
     clients: dict[str, list[Any]] = field(default_factory=dict)
-    """The arrays of clients.npz, each as a list with an array a round."""
+    """The arrays of clients.npz. Each is a list with one array for each round."""
     records: dict[str, list[Any]] = field(default_factory=dict)
-    """Likewise records.npz."""
+    """The arrays of records.npz, in the same form."""
     remarks: list[str] = field(default_factory=list)
-    """Those on the defense, and on fast paths that failed their check."""
+    """The remarks made so far by the defense, and about fast paths that failed their check."""
     judged: bool = False
-    """Whether the defense has given verdicts."""
+    """Whether the defense has accepted or rejected clients in any round."""
     server_examples: int = 0
-    """The most of the server's examples that the defense has used."""
+    """The largest number of the server's examples that the defense has used at once."""
     score_signs: list[int] = field(default_factory=list)
     """For each round, 1 if the defense suspected high scores, and -1 if low ones."""
     timings: list[dict[str, float]] = field(default_factory=list)
-    """Seconds by phase of each round; `cold` is 1 for the first round of an attempt."""
+    """Each round's seconds by phase. `cold` is 1 in the first round after a start or a resume."""
     precisions: list[str] = field(default_factory=list)
-    """More than one only from release 0.1.0, in which each machine chose its own."""
+    """The precisions used. There are several only if release 0.1.0 trained on several machines."""
     start: str = ""
     """Under `init_from`, a digest of the weights that the cell started from."""
 
@@ -73,12 +77,12 @@ class State:
         return torch.cat([self.stats, self.counters])
 
     def vector(self, whole: bool) -> Tensor:
-        """The global model as attacks and defenses see it."""
+        """Return the global model as attacks and defenses see it: with its buffers, if `whole`."""
         return torch.cat(self.model) if whole else self.weights
 
     @property
     def round(self) -> int:
-        """Rounds finished."""
+        """The number of finished rounds."""
         return len(self.rounds)
 
     @property
@@ -87,7 +91,11 @@ class State:
 
 
 class ClientMemory:
-    """A row for each client, made when it first takes part. A row never becomes non-finite."""
+    """One vector for each client that lasts between its rounds, such as its momentum.
+
+    The vectors are stored in `State`, so checkpoints hold them. A client that has not taken part
+    yet has the vector `first`.
+    """
 
     def __init__(self, state: State, kind: str, first: Tensor) -> None:
         self._rows: dict[int, Tensor] = state.client_memory.setdefault(kind, {})
@@ -97,6 +105,7 @@ class ClientMemory:
         return torch.stack([self._rows.get(client, self._first) for client in clients])
 
     def write(self, clients: list[int], rows: Tensor) -> None:
+        """Store each client's row. A row that is not finite is skipped, and the old one stays."""
         for client, row, finite in zip(clients, rows, finite_rows(rows).tolist(), strict=True):
             if finite:
                 self._rows[client] = row.clone()

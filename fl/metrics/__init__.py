@@ -1,1 +1,1 @@
-"""What a cell's settings and rounds imply. It needs no torch, so stored results can use it too."""
+"""Metrics and remarks that follow from settings and stored rounds. None of this needs torch."""

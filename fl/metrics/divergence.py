@@ -1,4 +1,4 @@
-"""A diverged model has lost, however good it was before. This is the one rule for its metrics."""
+"""The metrics of a diverged cell. It counts as failed, however good its model was before."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,17 +7,20 @@ AT_CHANCE = (
     *("final_accuracy", "late_accuracy", "validation_accuracy"),
     *("balanced_accuracy", "macro_f1", "worst_class_accuracy"),
 )
-"""These count as chance at best."""
+"""In a diverged cell, these metrics are capped at the accuracy of guessing."""
 _UNDEFINED = (
     *("attack_success", "unpoisoned_success", "lifespan", "lifespan_is_lower_bound"),
     "client_spread",
 )
 _PICKED = ("best_accuracy", "selected_accuracy")
-"""These come from a round before it diverged, if there was one."""
+"""These come from a round before the divergence, so they are capped only if there was none."""
 
 
 def as_lost(result: Mapping[str, Any]) -> dict[str, Any]:
-    """A result as it counts, from one that holds the measures of the last sound model."""
+    """Return the result with the metrics of a diverged cell capped or removed.
+
+    The given result holds the metrics of the last model before the divergence.
+    """
     if result["status"] != "diverged":
         return dict(result)
 

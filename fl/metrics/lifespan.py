@@ -1,4 +1,4 @@
-"""How long a backdoor outlasts its attack."""
+"""How many rounds a backdoor keeps working after its attack has stopped."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ ALIVE = 0.5
 
 
 def lifespan(rounds: Iterable[Mapping[str, Any]], attack_stop: int | None) -> dict[str, Any]:
-    """The metrics from a cell's rows. They are None unless every round that counts was measured."""
+    """Compute the two lifespan metrics from a cell's rows. They are None if a round is missing."""
     after = [
         row.get("attack_success") for row in rounds if attack_stop and row["round"] >= attack_stop
     ]

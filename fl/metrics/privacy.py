@@ -1,4 +1,4 @@
-"""The ε that a cell's stored settings buy under `dp`, where they buy any."""
+"""The privacy guarantee ε of a cell with the setting `dp`, and the cases that have none."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +7,11 @@ from fl.metrics.remarks import attack_is_declared, attack_reads_updates, stages_
 from fl.settings.values import round_share
 
 _LEAST_NOISE = 1e-3
-"""Below it, ε is in the hundreds of thousands."""
+"""With less noise than this, ε is in the hundreds of thousands."""
 
 
 def why_void(s: Mapping[str, Any], has_statistics: bool) -> str | None:
-    """Why the accountant's guarantee does not hold for this cell, if it does not."""
+    """Return the reason why this cell has no privacy guarantee, or None if it has one."""
     if s["dp"]["noise"] < _LEAST_NOISE:
         return f"dp.noise is {s['dp']['noise']:g}, so the updates are only clipped"
     if not is_plain_mean(s):
@@ -40,17 +40,17 @@ def is_plain_mean(s: Mapping[str, Any]) -> bool:
 
 
 def epsilon(s: Mapping[str, Any]) -> float:
-    """A bound for all rounds, between data sets that differ in one honest client's examples.
+    """Return ε for all rounds, between data sets that differ in one honest client's examples.
 
-    A round samples without replacement (Wang, Balle and Kasiviswanathan, AISTATS 2019), and other
-    examples can move the sum by twice the clipping norm.
+    A round samples without replacement (Wang, Balle and Kasiviswanathan, AISTATS 2019). Replacing a
+    client's examples can move the sum of the updates by twice the clipping norm.
     """
     import dp_accounting as dp
 
     accounted = []
     for population, sampled in _strata(s):
         event: Any = dp.GaussianDpEvent(s["dp"]["noise"] / 2)
-        # What a client keeps across rounds can tell when it was sampled, so sampling hides nothing.
+        # A client's memory can reveal when it was sampled. Sampling then adds no privacy.
         if not s["worker_momentum"] and s["client_buffers"] == "global":
             event = dp.SampledWithoutReplacementDpEvent(population, sampled, event)
         accountant = dp.rdp.RdpAccountant(neighboring_relation=dp.NeighboringRelation.REPLACE_ONE)
@@ -59,14 +59,14 @@ def epsilon(s: Mapping[str, Any]) -> float:
 
 
 def _strata(s: Mapping[str, Any]) -> list[tuple[int, int]]:
-    """The groups of honest clients, each with its size and the most that a round draws from it."""
+    """Return each group of honest clients as its size and the most that a round samples from it."""
     clients, n = s["clients"], s["per_round"]
     attackers, active = round_share(s["malicious"], clients), attack_is_declared(s)
     if s["attackers"] == "count":
         drawn = round_share(s["malicious"], n)
         strata = [(clients - attackers, n - drawn), *([] if active else [(attackers, drawn)])]
     else:
-        # Attackers know which of them were sampled, so they are no crowd to hide in.
+        # Attackers know which of them were sampled, so only the honest clients count.
         honest = clients - attackers if active else clients
         strata = [(honest, min(n, honest))]
     return [stratum for stratum in strata if stratum[1]] or [(1, 1)]

@@ -1,4 +1,7 @@
-"""Remarks: one line each, for what ran but deserves a look before its numbers are trusted."""
+"""Remarks that follow from a cell's settings.
+
+A remark is one line that tells the user what to look at before trusting the cell's numbers.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -24,7 +27,7 @@ def attack_is_declared(s: Mapping[str, Any]) -> bool:
 
 
 def attack_reads_updates(s: Mapping[str, Any]) -> bool:
-    """A plugin's attack that is not loaded may well do so."""
+    """Whether the attack may read others' updates. A plugin that is not loaded is assumed to."""
     entry = registry.find("attack", s["attack"]["name"])
     return attack_is_declared(s) and (entry is None or entry.value.reads_updates())
 
@@ -56,7 +59,7 @@ def _on_attack(s: Mapping[str, Any]) -> Iterator[str]:
 
 
 def on_tolerance(s: Mapping[str, Any], attackers: Sequence[int]) -> Iterator[str]:
-    """A remark, if some rounds held more attackers than the defense's `drop` and `f` allow for."""
+    """Yield a remark if some rounds had more attackers than the defense's `drop` and `f` allow."""
     allowed, named = 0, []
     for stage in stages_of(s):
         drops_share = _has_trait(stage, "drops_share")
@@ -68,7 +71,7 @@ def on_tolerance(s: Mapping[str, Any], attackers: Sequence[int]) -> Iterator[str
             named.append(f"f={stage['f']}")
             break
         if stage["name"].endswith("_filter") and not drops_share:
-            return  # Nobody knows how many it lets through.
+            return  # The number of attackers that this filter passes on is not known.
     if named and (over := sum(count > allowed for count in attackers)):
         yield (
             f"The defense allows for {allowed} attackers ({', '.join(named)}), and {over} of "

@@ -162,7 +162,7 @@ def test_resuming(cell, change, tmp_path, stop, assert_ends_as_unbroken):  # noq
     assert not torch.tensor(CellFolder(out).read_clients()["score"][3]).isnan().all()
 
 
-def test_a_learned_triggers_twin_gets_its_own_broadcast(cell):
+def test_a_learned_triggers_control_run_gets_its_own_broadcast(cell):
     cell |= {"defense": "scale+fedavg", "attackers": "count"}
     plugins = [*cell["plugins"], Path(__file__).parents[2] / "examples" / "my_trigger.py"]
     attacked = first_round({**cell, "plugins": plugins, "attack": "patch"})

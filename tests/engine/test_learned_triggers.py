@@ -96,7 +96,7 @@ def test_training_and_success_use_each_rounds_trigger(cell, monkeypatch):
         {"model": "resnet8", "protocol": "authors", "defense": "fltrust", "client_dropout": 0.2},
     ],
 )
-def test_the_twin_is_the_cell_with_no_attack(cell, change):
+def test_the_control_run_is_the_cell_with_no_attack(cell, change):
     given = {**cell, **change, "attack_start": 2, "rounds": 3}
     with simulated(given) as attacked, simulated({**given, "attack": "none"}) as honest:
         rows = [(attacked.advance(), honest.advance())[0] for _ in range(3)]
@@ -106,7 +106,7 @@ def test_the_twin_is_the_cell_with_no_attack(cell, change):
     assert not torch.equal(attacked.state.weights, honest.state.weights)
 
 
-def test_neither_twin_nor_watcher_changes_the_cell(cell):
+def test_neither_control_run_nor_watcher_changes_the_cell(cell):
     alone = fl.run(**cell, **{"attack.twin": False})
     assert alone.metrics["unpoisoned_success"] is None
     assert fl.run(**cell).weights_sha256 == alone.weights_sha256

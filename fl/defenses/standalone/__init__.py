@@ -24,7 +24,7 @@ from fl.streams import stream
 
 @dataclass(frozen=True)
 class Aggregate:
-    """Tensors, or NumPy arrays if the updates were not tensors."""
+    """The result of `fl.aggregate`. It holds NumPy arrays if the updates were not tensors."""
 
     update: Any
     """(d,) the aggregate; zero if nothing survived."""
@@ -33,7 +33,7 @@ class Aggregate:
     scores: Any | None
     """(n,) NaN for a client that was not scored; None if the defense gives no scores."""
     weights: Any
-    """(n,) each client's share."""
+    """(n,) each client's share in the aggregate."""
     finite: Any
     """(n,) False for an update that was dropped for holding NaN or infinity."""
     state_dict: dict[str, torch.Tensor] | None
@@ -41,7 +41,7 @@ class Aggregate:
     notes: list[str]
     """Notes on the round, such as a lowered f."""
     higher_is_better: bool = False
-    """Whether high `scores` are trusted, and not suspected."""
+    """True if a high score means a trusted client, and False if it means a suspect one."""
 
 
 def build_defense(
@@ -95,6 +95,13 @@ def aggregate(
         seed: With the round number, it fixes the defense's random draws. Whoever knows it can
             predict them, so by default they are fresh.
         **parameters: The defense's parameters, such as `f`.
+
+    Returns:
+        An `Aggregate` with the combined `update`, each client's verdict, score and share, and the
+        next global `state_dict` if a model or state dicts were given.
+
+    Raises:
+        InputError: If an argument is malformed, or the defense needs one that was not given.
     """
     from fl.models.precision import true_float32
 
@@ -155,5 +162,5 @@ def _counts_rounds(method: Defense) -> bool:
 
 
 def _holds_anything(memory: Any) -> bool:
-    """A chain gives each stage a dict, whether or not it uses it."""
+    """Whether the memory holds a value. A chain gives each stage a dict, which may stay empty."""
     return any(map(_holds_anything, memory.values())) if isinstance(memory, dict) else True

@@ -13,7 +13,11 @@ from fl.lazy import torch
 
 
 def states_or_rows(updates: Any) -> tuple[Sequence[StateDict], torch.Tensor]:
-    """No state dicts and the rows, or state dicts and a tensor of the rows' type and device."""
+    """Read the `updates` argument, and return `(state_dicts, tensor)`.
+
+    If it holds rows, there are no state dicts and the tensor is those rows. If it holds state
+    dicts, the tensor only shows the type and the device that the rows will have.
+    """
     listed = isinstance(updates, list | tuple) and len(updates) > 0
     states = updates if listed and all(isinstance(one, Mapping) for one in updates) else ()
     try:

@@ -1,4 +1,4 @@
-"""The model and the training that a server outside the simulator offers a defense."""
+"""Gives `fl.aggregate`'s `Server` its model, its examples and its way to train."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def with_model(
     embedding: str | None,
     shape: Sequence[int] | None,
 ) -> Server:
-    """The server with its own copy of the model, and the first example of each class."""
+    """Add a copy of the model to the server, and the first example of each class."""
     if not isinstance(model, torch.nn.Module) or not any(
         parameter.requires_grad for parameter in model.parameters()
     ):
@@ -68,7 +68,7 @@ def _network(
         layout = _probed(module, pool[0][[0, -1]], classes, "auxiliary")
         shape = shape or pool[0].shape[1:]
     if layout is None and not any(p.dim() > 2 for p in module.parameters()):
-        # An MLP takes what one of its layers does.
+        # An MLP's input has the width of one of its linear layers, so try each.
         for layer in module.modules():
             if layout is None and isinstance(layer, torch.nn.Linear):
                 with suppress(Exception):  # Whatever the model raises on a wrong guess.
@@ -111,6 +111,7 @@ def _changed(model: torch.nn.Module, states: Sequence[StateDict]) -> frozenset[s
 
 
 def trainer(given: Any, server: Server, like: torch.Tensor) -> Callable[[int], Any] | None:
+    """Return the function for `Server.train`, or None if the server has no way to train."""
     if given is not None and not callable(given):
         return lambda _: torch.as_tensor(given).to(like)
     if server.network is None or (given is None and server.pool is None):

@@ -60,6 +60,7 @@ def on_model(
     server: Server,
     model: torch.nn.Module,
 ) -> tuple[Outcome, dict[str, torch.Tensor]]:
+    """Run the defense on updates from this global model. Also return the next state dict."""
     network: Network = server.need("network")
     weights, original = server.need("weights"), model.state_dict()
     if states:
@@ -84,7 +85,7 @@ def on_model(
 def on_states(
     method: Defense, states: Sequence[StateDict], like: torch.Tensor, server: Server
 ) -> tuple[Outcome, dict[str, torch.Tensor] | None]:
-    """With no global model, the aggregate is that of the clients' models themselves."""
+    """Run the defense on the clients' models themselves, for a caller with no global model."""
     from fl.models.probe import is_running_statistic
 
     if not method.origin_free:

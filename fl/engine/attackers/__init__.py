@@ -1,1 +1,1 @@
-"""The attackers' side of a round."""
+"""The attackers' side of a round: what they see, try and send."""

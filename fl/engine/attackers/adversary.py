@@ -1,4 +1,4 @@
-"""The attackers' side of a round: what they may see, and what they make of their updates."""
+"""Runs the cell's attack: shows it what it may know, and checks and applies what it sends."""
 
 from dataclasses import replace
 
@@ -23,10 +23,12 @@ from fl.settings.schema import Settings
 from fl.streams import stream
 
 _HUGE = 1e30
-"""No model survives it, and the sum of an update's entries is still finite."""
+"""The value that replaces an infinity. It destroys any model, yet a row's sum stays finite."""
 
 
 class Attackers:
+    """Calls the attack's hooks before and after local training."""
+
     def __init__(
         self,
         settings: Settings,
@@ -44,7 +46,7 @@ class Attackers:
         self._whole = settings.update_vector == "state_dict"
 
     def receive(self, round: Round, state: State) -> View:
-        """What the attackers know once the model is broadcast."""
+        """Show the broadcast model to the attack, and return what it knows in this round."""
         s = self._settings
         view = View(
             round=round.number,
@@ -138,7 +140,7 @@ class Attackers:
         return torch.cat([torch.zeros_like(state.weights), first - state.buffers])
 
     def _keep_buffers(self, round: Round, state: State, sent: ClientUpdates) -> None:
-        """A crafted model is loaded, so its buffers become the attacker's."""
+        """An attacker loads the model that it crafted, so it keeps that model's buffers."""
         if self._whole:
             buffers = sent.rows[:, len(state.weights) :] + state.buffers
         else:
@@ -147,13 +149,19 @@ class Attackers:
 
 
 def _kept_finite(rows: Tensor) -> Tensor:
-    """An update that has overflowed would be dropped, and the stronger attack do less harm."""
-    overflowed = rows.isinf().any(1, keepdim=True)  # A NaN beside an infinity is infinity times 0.
+    """Replace the infinities in rows that have overflowed.
+
+    The server would drop such a row, so a stronger attack would do less harm than a weaker one.
+    """
+    overflowed = rows.isinf().any(1, keepdim=True)  # NaNs in such a row come from inf * 0.
     return torch.where(overflowed, rows.nan_to_num(0.0).clamp_(-_HUGE, _HUGE), rows)
 
 
 class _Draft:
-    """The k updates that an attack knows, followed by the attackers', which it may replace."""
+    """The rows that an attack works on: k known updates, followed by the attackers' own.
+
+    Each candidate overwrites the attackers' rows, so a query of the defense copies no other row.
+    """
 
     def __init__(
         self,
@@ -164,7 +172,16 @@ class _Draft:
         origin: Tensor | None,
         counters: Tensor | None,
     ) -> None:
-        """The attack measures from `origin`. `counters` are the server's, if rows end in some."""
+        """Split the rows into the known ones and the attackers'.
+
+        Args:
+            attack: The attack, for error messages.
+            sent: The known updates, followed by the attackers'.
+            k: The number of known updates.
+            view: What the attackers know of the round.
+            origin: The offset from which the attack measures updates, if there is one.
+            counters: The server's BatchNorm counters, if the rows end with counters.
+        """
         self._attack, self._origin, self._counters = attack, origin, counters
         self.sent, self.known, self.view = sent, sent.take(slice(k)), view
         self._slots = own = sent.take(slice(k, None))
@@ -179,7 +196,7 @@ class _Draft:
         self._versions = self._borrowed_versions()
 
     def write(self, candidate: ClientUpdates) -> ClientUpdates:
-        """Put it in the attackers' place, and return it with a row for each."""
+        """Write a candidate into the attackers' rows, and return it with a row for each."""
         if self._versions != self._borrowed_versions():
             raise self._fault("wrote into others' updates or the global model. Use a .clone()")
         candidate = self._checked(candidate)
@@ -193,11 +210,12 @@ class _Draft:
         return candidate
 
     def finish(self, crafted: ClientUpdates) -> Tensor:
-        """Write it for good. Returns which attackers now send something other than they trained."""
+        """Write the final rows. Return a mask of the attackers whose update has changed."""
         rows, stats = self.write(ClientUpdates(*map(_kept_finite, self._checked(crafted))))
         return (rows != self._honest.rows).any(1) | (stats != self._honest.stats).any(1)
 
     def _borrowed_versions(self) -> list[int]:
+        """Return PyTorch's counts of in-place changes to the tensors that the attack borrows."""
         return [tensor._version for tensor in (*self.sent, self.view.weights, self.view.stats)]
 
     def _checked(self, crafted: ClientUpdates) -> ClientUpdates:

@@ -1,4 +1,4 @@
-"""Learned triggers: letting them learn, and keeping the backdoor's test images up to date."""
+"""Backdoors that learn their trigger: the learning, the test images and the control run."""
 
 import copy
 from dataclasses import replace
@@ -26,18 +26,20 @@ _CONTROL_FIELDS = (
 
 
 class Triggers:
+    """Keeps the current trigger of a `LearnedBackdoor`, and stamps the test images with it."""
+
     def __init__(self, settings: Settings, federation: Federation, workshops: Workshops) -> None:
         self._settings, self._federation, self._workshops = settings, federation, workshops
         backdoor = settings.watch or settings.attack
         self.measured = backdoor if isinstance(backdoor, LearnedBackdoor) else None
-        """The backdoor whose success is measured, if it learns."""
+        """The backdoor whose success is measured, if it learns its trigger."""
         self.has_control_run = bool(self.measured and self.measured.twin)
         self._outdated = True
         if self.measured and federation.backdoor:
             self._unstamped = federation.backdoor.raw(slice(None))
 
     def learn(self, round: Round, state: State, view: View) -> None:
-        """A watched backdoor learns as if it were the attack, in a memory of its own."""
+        """Let the attack learn its trigger. A watched backdoor learns too, in its own memory."""
         s = self._settings
         if isinstance(s.attack, LearnedBackdoor):
             self._learn(s.attack, view)
@@ -103,7 +105,7 @@ class ControlRun:
 
 
 def _detached(trigger: object) -> object:
-    """A copy with no autograd history, which an attack may write into."""
+    """Copy the trigger without its autograd history, so that the attack may change it in place."""
     if isinstance(trigger, dict):
         return {key: _detached(value) for key, value in trigger.items()}
     if isinstance(trigger, list | tuple):

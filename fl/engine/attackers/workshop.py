@@ -1,4 +1,4 @@
-"""The engine's side of `fl.attacks.workshop.Workshop`, which says what each method does."""
+"""Implements `fl.attacks.workshop.Workshop`, where the methods are documented."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,17 +22,19 @@ from fl.models.training.optimizers import Optimizer
 from fl.streams import stream
 
 _AT_ONCE = 256
-"""Examples in a forward pass of `accuracy`."""
+"""The number of examples in one forward pass of `accuracy`."""
 
 
 @dataclass(frozen=True)
 class Workshops:
+    """Makes the `view.workshop` of each round."""
+
     federation: Federation
     network: Network
     clients: Clients
 
     def open(self, round: Round, state: State, purpose: str) -> Workshop:
-        """With the random stream of this purpose."""
+        """Return a workshop for this round. `purpose` names its random stream."""
         return _Workshop(self, round, state, purpose)
 
 
@@ -42,7 +44,7 @@ class _Workshop:
         self._network, self._engine = parts.network, parts.clients.looped
         self._settings, self._global, self.stats = federation.settings, state.model, state.stats
         self._rng = stream(self._settings.seed, purpose, round.number)
-        # Not `round.malicious`: a watched backdoor learns although nobody attacks.
+        # `round.malicious` would not do here: a watched backdoor learns although nobody attacks.
         theirs = np.isin(round.clients, federation.attackers) & federation.due(round.number)
         self.clients: list[int] = round.clients[theirs].tolist()
         self.everyone: list[int] = federation.attackers.tolist()
@@ -120,7 +122,7 @@ class _Workshop:
         return (weights, stats) if model is None else (weights + model.rows[0], model.stats[0])
 
     def _schedule(self, sizes: list[int], epochs: int | None) -> tuple[Tensor, int]:
-        """(steps, B) positions in the joined streams, and a seed for dropout."""
+        """Draw (steps, B) positions in the concatenated data sets, and a seed for dropout."""
         if not all(sizes):
             raise InputError("An attack asked for batches of no examples.")
         length = {} if epochs is None else {"local_steps": None, "local_epochs": epochs}
@@ -130,7 +132,10 @@ class _Workshop:
 
 
 def _shifted(objective: StackObjective, offset: Tensor) -> StackObjective:
-    """The objective for a training whose start lies this far from the global model."""
+    """Adapt an objective to a training that starts at the global model plus `offset`.
+
+    The objective's functions still get updates that are measured from the global model.
+    """
 
     def loss(step: Step) -> Tensor:
         assert objective.loss is not None

@@ -16,22 +16,27 @@ from fl.streams import torch_seed
 
 @dataclass(frozen=True)
 class Schedule:
-    """One client's round."""
+    """The batches that one client trains on in one round."""
 
     index: np.ndarray
-    """(steps, B) positions in the dataset."""
+    """(steps, B) positions in the training set."""
     crops: np.ndarray | None
+    """(steps, B) the crop and flip of each example, or None without augmentation."""
     seed: int
-    """For dropout."""
+    """The seed of the client's dropout masks."""
 
     def idle(self, width: int) -> "Schedule":
-        """With no step, which only keeps a place in a stack."""
+        """Return a schedule with no steps. It only fills a place in a stack of clients."""
         nothing = np.zeros((0, width), dtype=np.int64)
         return Schedule(nothing, None if self.crops is None else nothing, self.seed)
 
 
 def schedule(streams: Sequence[np.ndarray], rng: np.random.Generator, s: Settings) -> Schedule:
-    """Full batches from reshuffled passes over each stream of examples, side by side."""
+    """Draw a client's batches for one round.
+
+    A stream is an array of example positions, and most clients have one. Each is read in reshuffled
+    passes, so every batch is full. With several streams, a step joins one batch of each.
+    """
     steps = s.local_steps or (s.local_epochs or 0) * math.ceil(
         min(map(len, streams)) / s.batch_size
     )
@@ -46,7 +51,7 @@ def schedule(streams: Sequence[np.ndarray], rng: np.random.Generator, s: Setting
 
 
 def gather(schedules: Sequence[Schedule], dataset: DeviceDataset) -> Batch:
-    """The schedules of k clients on the device, as (steps, k, B), padded to the longest."""
+    """Copy k clients' schedules to the device as (steps, k, B) tensors, padded to the longest."""
 
     def padded(arrays: list[np.ndarray]) -> Tensor:
         host = np.zeros((max(map(len, arrays)), len(arrays), arrays[0].shape[1]), dtype=np.int64)
@@ -60,6 +65,6 @@ def gather(schedules: Sequence[Schedule], dataset: DeviceDataset) -> Batch:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy without waiting for the work that the device has queued."""
+    """Copy an array to the device, without waiting for the work that is queued there."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -1,4 +1,7 @@
-"""Who holds which examples, poisoned ones included. It needs no torch, so a dry run builds it."""
+"""Which examples each client holds, including poisoned ones.
+
+This module needs no torch, so a dry run can use it to check a cell's data.
+"""
 
 from pathlib import Path
 
@@ -31,11 +34,11 @@ class ClientData:
         theirs = np.concatenate([self.pool[:0], *(self.own[client] for client in self.attackers)])
         data_view = DataView(dataset, extra, np.unique(np.concatenate(self.own)), s.seed, theirs)
         self.poisoned: dict[int, list[np.ndarray]] = {}
-        """The streams of examples that attackers train on in attacked rounds."""
+        """For each attacker, the positions of the data sets that it trains on when it attacks."""
         self.added: list[Examples] = []
-        """Those examples, whose positions follow the training set's."""
+        """The poisoned examples. Their positions continue after those of the training set."""
         self.poisoned_clients: list[int] = []
-        """The attackers whose streams are other than their own data."""
+        """The attackers whose poisoned data really differs from their own data."""
         self._poison(attack, data_view)
         self.backdoor_examples = backdoor.backdoor_test(data_view)
         if self.backdoor_examples is None and s.watch:
@@ -44,6 +47,7 @@ class ClientData:
             raise InputError("`record: classes` needs a backdoor: set one as `attack` or `watch`.")
 
     def streams(self, client: int, attacks: bool) -> list[np.ndarray]:
+        """Return the positions of each data set that the client trains on in a round."""
         return self.poisoned[client] if attacks and client in self.poisoned else [self.own[client]]
 
     def _poison(self, attack: Attack, data_view: DataView) -> None:

@@ -1,4 +1,4 @@
-"""Examples that live on the device. A batch is an index gather."""
+"""Examples that stay on the device, so that making a batch is only an index lookup."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from fl.settings.schema import Settings
 
 PADDING = 4
 CROPS = 2 * (2 * PADDING + 1) ** 2
-"""An augmentation is one number below this: a row offset, a column offset and a flip."""
+"""The number of augmentations. Each is coded as an integer: row offset, column offset and flip."""
 _AT_ONCE = 1024
 
 
@@ -25,9 +25,9 @@ class DeviceDataset:
         statistics: tuple[np.ndarray, np.ndarray] | None = None,
         kind: Kind = "images",
     ) -> None:
-        """`statistics` are the mean and deviation of each channel, for pixels in [0, 1].
+        """Copy the examples to the device. Text must already be tokenised.
 
-        Text comes as its tokens.
+        `statistics` are each channel's mean and standard deviation, for pixels from 0 to 1.
         """
         self.x = torch.tensor(examples.x, device=device)
         self.y = torch.tensor(examples.y, device=device)
@@ -42,16 +42,17 @@ class DeviceDataset:
 
     @torch.no_grad()
     def keep_features(self, encode: Callable[[Tensor], Tensor], count: int | None = None) -> None:
-        """From now on, `inputs` gives what a frozen encoder makes of the examples.
+        """Run a frozen encoder on all examples once. From then on, `inputs` returns its features.
 
-        The first `count` go through it apart from the rest, which so cannot change their rounding.
+        The first `count` examples are encoded in batches of their own, so that the examples after
+        them cannot change their rounding.
         """
         starts = [*range(0, count or 0, _AT_ONCE), *range(count or 0, len(self), _AT_ONCE)]
         spans = map(slice, starts, [*starts[1:], len(self)])
         self._features = torch.cat([encode(self._given(span)) for span in spans])
 
     def inputs(self, index: Tensor | slice, crops: Tensor | None = None) -> Tensor:
-        """Inputs as a model takes them, with the axes of `index` in front."""
+        """Return the inputs as the model takes them. Their first axes are those of `index`."""
         return self._given(index, crops) if self._features is None else self._features[index]
 
     def _given(self, index: Tensor | slice, crops: Tensor | None = None) -> Tensor:
@@ -68,17 +69,17 @@ class DeviceDataset:
         return torch.addcmul(self._shift, x, self._scale).movedim(-1, -3)
 
     def raw(self, index: Tensor | slice) -> Tensor:
-        """The inputs before they are normalised, so images lie between 0 and 1."""
+        """Return the inputs without normalisation. Pixels then lie between 0 and 1."""
         return self.x[index].movedim(-1, -3) / 255 if self.images else self.x[index]
 
     def prepared(self, x: Tensor) -> Tensor:
-        """`raw` inputs as a model takes them."""
+        """Turn `raw` inputs into those that the model takes."""
         if not self.images:
             return x
         return torch.addcmul(self._shift, x.movedim(-3, -1), 255 * self._scale).movedim(-1, -3)
 
     def batch(self, index: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Examples for the server: never their features, since a defense may look at them."""
+        """Return inputs and labels for the server. These are never cached features."""
         positions = torch.tensor(index, device=self.x.device)
         return self._given(positions), self.y[positions]
 
@@ -97,7 +98,7 @@ class DeviceDataset:
 def device_loader(
     s: Settings, dataset: Dataset, device: torch.device, text: TextEncoder | None
 ) -> Callable[[Examples], DeviceDataset]:
-    """A function that holds any of the data set's examples as the cell's model takes them."""
+    """Return a function that puts examples of this data set on the device, ready for the model."""
     normalize = s.normalize and dataset.kind == "images"
     statistics = data.channel_statistics(dataset) if normalize else None
 

@@ -17,6 +17,7 @@ from fl.settings.schema import Settings
 from fl.streams import stream
 
 _OFTEN_CUT = 0.1
+"""A cell gets a remark if at least this share of its training texts is truncated."""
 
 
 class Federation(ClientData):
@@ -28,7 +29,7 @@ class Federation(ClientData):
         shared: Path | None,
         network: Network | None = None,
     ) -> None:
-        """A pretrained `network` has a say in how examples are held: as tokens, or as features."""
+        """Load the data. For a pretrained `network`, it is held as tokens or cached features."""
         text, pretrained = (network.text, network.pretrained) if network else (None, None)
         super().__init__(settings, dataset, shared)
         load = device_loader(settings, dataset, device, text)
@@ -45,7 +46,7 @@ class Federation(ClientData):
             self._keep_features(pretrained.features, len(dataset.train.y))
 
     def _keep_features(self, encode: Callable[[torch.Tensor], torch.Tensor], clean: int) -> None:
-        """Those of every input that stays the same from round to round."""
+        """Cache the frozen encoder's features of all inputs that are the same in every round."""
         s = self.settings
         if not s.augment:
             self.train.keep_features(encode, clean)
@@ -56,7 +57,7 @@ class Federation(ClientData):
             test.keep_features(encode)
 
     def due(self, round: int) -> bool:
-        """Whether an attack, if there is one, acts in this round."""
+        """Whether this round is one of those that the attack's schedule selects."""
         s = self.settings
         within = s.attack_start <= round <= (s.attack_stop or round)
         return within and (round - s.attack_start) % s.attack_every == 0
@@ -66,7 +67,7 @@ class Federation(ClientData):
         return self.settings.attack.hostile and self.due(round)
 
     def sample(self, round: int) -> tuple[np.ndarray, np.ndarray]:
-        """The round's clients in random order, and which of them attack."""
+        """Draw the round's clients in random order. Also return a mask of those that attack."""
         s = self.settings
         rng = stream(s.seed, "sampling", round)
         if s.attackers == "share":

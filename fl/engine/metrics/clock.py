@@ -1,4 +1,4 @@
-"""Time by phase of a round, without making the host wait for a GPU."""
+"""Times the phases of a round. On a GPU it uses events, so the host waits only at the end."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +19,10 @@ class Clock:
     def round(
         self, timings: list[dict[str, float]]
     ) -> Iterator[Callable[[str], AbstractContextManager[None]]]:
-        """Append the seconds of each phase and of the whole `round`. A phase may come twice."""
+        """Time one round, and append the seconds of each phase and of the `round` to `timings`.
+
+        It yields a function for `with phase(name):`. The times of a repeated phase are added up.
+        """
         began, self._marks = time.perf_counter(), []
         yield self._phase
         if self._gpu:

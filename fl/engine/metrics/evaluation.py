@@ -1,4 +1,4 @@
-"""Measuring a global model."""
+"""Evaluates a global model on the test, validation and backdoor sets."""
 
 import torch
 import torch.nn.functional as F
@@ -10,22 +10,23 @@ from fl.models.network import Network
 from fl.models.training.local import Engine
 
 NO_ANSWER = -1
-"""In place of a class, where a model's output is not finite."""
+"""The predicted class of an example for which the model's output is not finite."""
 _BATCH_VALUES = {"cpu": 2**23, "cuda": 2**30}
-"""Activations of an evaluation batch: what suits a CPU's cache, and what fills a GPU."""
+"""The activations in one evaluation batch: few enough for a CPU's cache, or enough to fill a GPU.
+"""
 
 
 class Evaluator:
     def __init__(self, federation: Federation, network: Network, engine: Engine) -> None:
         self._federation, self._engine = federation, engine
         values = _BATCH_VALUES[federation.test.x.device.type]
-        least = 256 if network.pretrained else 1  # That one cuts a batch to size by itself.
+        least = 256 if network.pretrained else 1  # A pretrained model splits batches itself.
         self._batch = max(least, values // network.activations)
         self.test_answers: Tensor | None = None
-        """Those from which the latest accuracy was counted."""
+        """The predictions from which the latest test accuracy was computed."""
 
     def __call__(self, models: Tensor, stats: Tensor) -> dict[str, Tensor]:
-        """Columns of rounds.csv for (k, d) `models`: one, or several that vote."""
+        """Return columns of rounds.csv for (k, d) `models`. If k > 1, the models vote."""
         federation = self._federation
         datasets = {
             "accuracy": federation.test,
@@ -35,7 +36,7 @@ class Evaluator:
         return self._measure(models, stats, datasets)
 
     def success(self, weights: Tensor, stats: Tensor) -> Tensor:
-        """The backdoor's alone, on one model."""
+        """Return only the backdoor's success rate on one model."""
         return self._measure(weights[None], stats, {"": self._federation.backdoor})[""]
 
     def _measure(
@@ -54,7 +55,7 @@ class Evaluator:
     def answers(
         self, models: Tensor, stats: Tensor, dataset: DeviceDataset
     ) -> tuple[Tensor, Tensor]:
-        """The class that most of the models give each example, and their mean loss."""
+        """Return the class that most of the models give each example, and their mean loss."""
         votes, losses = [], []
         for weights in models:
             logits = self._logits(weights, stats, dataset)

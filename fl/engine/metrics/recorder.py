@@ -1,4 +1,4 @@
-"""The end of a round: noting the verdicts, measuring the new model, and adopting it."""
+"""The last step of a round: it records the defense's verdicts and evaluates the new model."""
 
 import math
 from dataclasses import replace
@@ -62,7 +62,8 @@ class MetricsRecorder:
         )
         row, honest_all_failed = self._note_verdicts(round, state, outcome, verdicts)
         measured = dict(zip(measures, map(float, values), strict=True))
-        # A negative variance spoils the outputs, but not the training, which does not use it.
+        # Under `update_vector: state_dict`, a BatchNorm variance can become negative. The loss is
+        # then not finite, but training does not use that variance and can go on.
         spoiled = not math.isfinite(measured.get("loss", 0)) and not self._whole
         diverged = honest_all_failed or not finite or spoiled
         if due and s.record and not diverged:
@@ -74,10 +75,10 @@ class MetricsRecorder:
         return row | measured | {"notes": "; ".join(round.notes)}, diverged
 
     def final_answers(self, state: State) -> np.ndarray:
-        """Those on the test set from which the last round's accuracy was counted."""
+        """Return the test predictions from which the last round's accuracy was computed."""
         if self._evaluate.test_answers is not None:
             return self._evaluate.test_answers.cpu().numpy()
-        # The cell resumed after its last round.
+        # The cell resumed after its last round, so this process has evaluated nothing yet.
         models = state.weights[None] if state.diverged else self._voters(state.round, state.model)
         return self._evaluate.answers(models, state.stats, self._federation.test)[0].cpu().numpy()
 
@@ -92,7 +93,7 @@ class MetricsRecorder:
         return measures
 
     def _backdoor_lives(self, state: State, t: int) -> bool:
-        """From `attack_stop` until it dies, success is measured in every round, for `lifespan`."""
+        """Whether `lifespan` needs this round's success: from `attack_stop` until it fades."""
         stop = self._settings.attack_stop
         if self._federation.backdoor is None or stop is None or t < stop:
             return False
@@ -101,7 +102,10 @@ class MetricsRecorder:
     def _note_verdicts(
         self, round: Round, state: State, out: Outcome, verdicts: np.ndarray
     ) -> tuple[dict[str, Any], bool]:
-        """Store each client's score and verdict, and count them."""
+        """Store each client's score and verdict.
+
+        Return their counts for rounds.csv, and whether no honest client's update was finite.
+        """
         *masks, score, weight = verdicts.astype(np.float32)
         kept, finite, hostile = (mask > 0 for mask in masks)
         _append(
@@ -118,7 +122,7 @@ class MetricsRecorder:
         state.judged |= out.judged
         state.score_signs.append(-1 if out.higher_is_better else 1)
         counted = {
-            # The defense never saw an update that is not finite, so that is no verdict of its own.
+            # The defense never sees an update that is not finite, so those count in no rate.
             "attackers": finite & hostile,
             "attackers_rejected": finite & hostile & ~kept,
             "benign": finite & ~hostile,
@@ -158,14 +162,14 @@ class MetricsRecorder:
 
 
 def _downloaded(*tensors: Tensor) -> list[np.ndarray]:
-    """In float64 and in one copy, so that the host waits for a GPU only once."""
+    """Copy the tensors to the host in one float64 transfer, so that it waits for a GPU once."""
     flat = torch.cat([tensor.detach().double().flatten() for tensor in tensors]).cpu()
     parts = flat.split([tensor.numel() for tensor in tensors])
     return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]
 
 
 def _by_sampled(round: Round, values: np.ndarray, dropout: float) -> np.ndarray:
-    """With an entry for every sampled client, so that all rounds have one shape."""
+    """Give each dropped-out client the value `dropout`, so that all rounds have one shape."""
     full = np.full((len(round.sampled), *values.shape[1:]), dropout, values.dtype)
     full[round.present] = values
     return full

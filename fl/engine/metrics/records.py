@@ -17,10 +17,10 @@ from fl.errors import InputError
 from fl.models.network import Network
 
 LAMBDAS = 10.0 ** -np.arange(11)
-"""The decades that the adaptive attacks search."""
+"""The powers of ten over which XMAM's adaptive attacks search."""
 _IMAGES_PER_CLASS = 10
 _BLOCK = 2**23
-"""Numbers converted to float64 at once."""
+"""The number of values that are converted to float64 at once."""
 _BATCH = 256
 
 Arrays = dict[str, np.ndarray]
@@ -28,16 +28,16 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One round, seen from outside."""
+    """Everything about one round that a record may use."""
 
     server: Server
-    """Before the step, with its network, auxiliary set and pool."""
+    """The defense's view, which holds the global model from before the step."""
     rows: torch.Tensor
     """(n, d) the updates as received."""
     stats: torch.Tensor
     """(n, s) their BatchNorm statistics."""
     malicious: torch.Tensor
-    """(n,) the truth."""
+    """(n,) which clients really attack."""
     weights: torch.Tensor
     """(d,) the global parameters after the step."""
     new_stats: torch.Tensor
@@ -87,7 +87,7 @@ def _update_pca(snapshot: Snapshot) -> Arrays:
 
 
 def _lambda_path(snapshot: Snapshot) -> Arrays:
-    """Both projections, had each attacker sent its update rescaled to a largest entry of λ."""
+    """Compute both PCAs as if each attacker had rescaled its update to a largest entry of λ."""
     finite = _finite(snapshot)
     products = _products(snapshot.rows)
     outputs = _masked(_examine(snapshot.rows, snapshot), finite)
@@ -147,7 +147,10 @@ def _pca_of_points(points: np.ndarray) -> np.ndarray:
 
 
 def _pca(products: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    """(n, 2) coordinates on the first two principal axes, each with its extreme positive."""
+    """Return (n, 2) coordinates on the first two principal axes, from inner products.
+
+    Each axis gets the sign that makes its largest coordinate positive.
+    """
     coordinates = np.full((len(usable), 2), np.nan)
     if count := int(usable.sum()):
         centring = np.eye(count) - 1 / count

@@ -1,4 +1,4 @@
-"""The remarks that a run earns. Those that follow from its settings are in cells/remarks.py."""
+"""The remarks that depend on a run. fl/metrics/remarks.py has those that depend on settings."""
 
 import math
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def before_training(cell: Cell, simulation: Simulation) -> list[str]:
 
 
 def _can_normalize(dataset: Dataset) -> bool:
-    """Images can be, and the features of a table are standardised as they are read."""
+    """Whether `normalize` holds: the data is images, or features that are already standardised."""
     if dataset.kind == "images":
         return True
     return bool(abs(dataset.train.x.mean(0)).max() <= 1 and dataset.train.x.std(0).max() < 1.001)

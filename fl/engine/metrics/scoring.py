@@ -1,4 +1,4 @@
-"""What a finished cell says beyond its accuracy: by class, by client, and of the detector."""
+"""A finished cell's metrics by class, by client and for the defense's detection."""
 
 import math
 from statistics import fmean
@@ -14,7 +14,7 @@ _RARE_SHARE = 0.2
 
 
 def class_accuracy(labels: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:
-    """(classes,), with NaN for a class that has no test example."""
+    """Return the accuracy on each class, or NaN for a class that has no test example."""
     return recall_score(labels, answers, labels=range(classes), average=None, zero_division=np.nan)
 
 
@@ -24,7 +24,10 @@ def macro_f1(labels: np.ndarray, answers: np.ndarray) -> float:
 
 
 def detection_auc(state: State) -> float | None:
-    """The mean over rounds, since a defense compares scores within one, and their scale drifts."""
+    """Return how well the defense's scores separate attackers, as the mean of each round's AUC.
+
+    Rounds are not pooled, because the scale of the scores changes during training.
+    """
     scores, signs = state.clients["score"], state.score_signs
     signs = signs[:1] * (len(scores) - len(signs)) + signs  # Older checkpoints hold no signs.
     areas = []
@@ -37,7 +40,10 @@ def detection_auc(state: State) -> float | None:
 
 
 def client_spread(counts: np.ndarray, by_class: np.ndarray) -> float | None:
-    """The deviation, over clients, of the accuracy on a test set with each one's mix of classes."""
+    """Return the standard deviation of the accuracy over clients.
+
+    A client's accuracy is the mean of the class accuracies, weighted by its own class `counts`.
+    """
     tested = ~np.isnan(by_class)
     counts = counts[:, tested]
     counts = counts[counts.any(1)]
@@ -45,7 +51,7 @@ def client_spread(counts: np.ndarray, by_class: np.ndarray) -> float | None:
 
 
 def rare_fpr(state: State, honest: np.ndarray, counts: np.ndarray) -> float | None:
-    """How often the honest clients whose mix of classes is furthest from the whole are rejected."""
+    """Return the rejection rate of the fifth of the honest clients with the rarest class mixes."""
     if not state.judged or not len(honest):
         return None
     mixes = counts / counts.sum(1, keepdims=True)
