@@ -82,6 +82,6 @@ def test_server_facts_follow_their_clients_past_dropped_rows(bench):
     rows[0] = math.nan
     server = bench.server(4, sizes=torch.tensor([9, 1, 1, 2]), malicious=torch.arange(4) == 1)
     weighted = bench.run({"name": "fedavg", "weighted": True}, rows, server=server)
-    assert weighted.weights.tolist() == [0, 0.25, 0.25, 0.5]
+    assert weighted.shares.tolist() == [0, 0.25, 0.25, 0.5]
     assert not weighted.judged
-    assert bench.run("clip+oracle", rows, server=server).weights.tolist() == [0, 0, 0.5, 0.5]
+    assert bench.run("clip+oracle", rows, server=server).shares.tolist() == [0, 0, 0.5, 0.5]

@@ -124,7 +124,7 @@ def test_a_record_follows_its_client_and_fades(bench):
         rows = bench.rows()
         rows[0] = -bench.direction if flipped else rows[1]
         server = bench.server(11, memory=memory, clients=clients[order])
-        weights = bench.run("compass+fedavg", rows[order], server=server).weights
+        weights = bench.run("compass+fedavg", rows[order], server=server).shares
         return weights[order.argsort()][0]
 
     order = torch.arange(11)
@@ -162,7 +162,7 @@ def test_it_is_the_chain_that_its_docstring_names(bench):
         rows[2] *= -1
         rows[7] *= 1 + 19 * (t % 2)
         ours, theirs = (bench.run(spec, rows, stats, server) for spec, server in servers)
-        for field in ("update", "stats", "weights"):
+        for field in ("update", "stats", "shares"):
             assert torch.equal(getattr(ours, field), getattr(theirs, field))
     assert not ours.kept[[2, 7]].any()
 

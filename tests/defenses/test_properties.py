@@ -41,7 +41,7 @@ def test_inputs_are_not_changed_and_shares_add_up(bench, spec):
     assert all(map(torch.equal, given, before))
     assert out.update.shape == (bench.size,)
     assert out.update.dtype == torch.float32
-    assert out.weights.sum().item() == pytest.approx(1, abs=1e-5)
+    assert out.shares.sum().item() == pytest.approx(1, abs=1e-5)
     assert out.judged or out.kept.all()
 
 
@@ -94,7 +94,7 @@ def test_huge_updates_give_no_nan(bench, spec):
     rows[0], rows[5] = 1e30, -1e30 * rows[5].sign()
     out = bench.run(spec, rows)
     assert out.update.isfinite().all()
-    assert out.weights.isfinite().all()
+    assert out.shares.isfinite().all()
 
 
 def test_only_the_statistics_of_kept_clients_arrive(bench, spec):
