@@ -59,7 +59,13 @@ def test_it_stops_on_a_signal_and_goes_on_from_there(start, tmp_path):
     assert "report cifar10-authors xmam" in (tmp_path / "calls").read_text()
 
     (tmp_path / "fl" / "changed.py").write_text("x = 1")
-    assert start("5").wait() == 0 and steps(tmp_path) == ["pytest", "bench", "plan", "report", "bundle"]
+    assert start("5").wait() == 0 and steps(tmp_path) == [
+        "pytest",
+        "bench",
+        "plan",
+        "report",
+        "bundle",
+    ]
 
 
 def test_nothing_is_trained_on_a_card_that_fails_the_tests(start, tmp_path):

@@ -57,7 +57,7 @@ class RoundUpdates:
 
 
 class RoundSampler:
-    """RoundSampler each round's clients, dropouts and batches. They depend only on the seed."""
+    """Draws each round's clients, dropouts and batches. They depend only on the seed."""
 
     def __init__(self, settings: Settings, federation: Federation, device: torch.device) -> None:
         self._settings, self._federation, self._gpu = settings, federation, device.type == "cuda"

@@ -12,10 +12,6 @@ from fl.settings import registry
 from fl.settings.values import floor_share, round_share
 
 
-def remarks_of(result: Mapping[str, Any]) -> list[str]:
-    return result.get("remarks", [])
-
-
 def on_settings(s: Mapping[str, Any]) -> list[str]:
     """The remarks that follow from a cell's stored settings alone."""
     return [*_on_attack(s), *_on_training(s), *_on_late_defenses(s)]

@@ -40,8 +40,8 @@ class PluginError(InputError):
     """A file in `plugins` is absent or does not run."""
 
 
-class Refused(Exception):
-    """A study cannot be planned again by one who only reads its results. This is no bad input."""
+class CannotPlan(Exception):
+    """A command that only reads results cannot plan this study again. The study is not at fault."""
 
 
 class Module(NamedTuple):
@@ -136,7 +136,7 @@ def unloaded() -> Iterator[None]:
 
 @contextmanager
 def refusing() -> Iterator[None]:
-    """Inside, naming a plugin raises `Refused`."""
+    """Inside, naming a plugin raises `CannotPlan`."""
     global _refusing
     _refusing = True
     try:
@@ -154,7 +154,7 @@ def load_plugins(paths: Iterable[str | Path]) -> None:
     """Run each file, unless it has run with its present content and that of its own modules."""
     for given in paths:
         if _refusing:
-            raise Refused("Only running it can tell what its file asks for now: it has plugins.")
+            raise CannotPlan("Only running it can tell what its file asks for now: it has plugins.")
         path = Path(given).resolve()
         try:
             source = path.read_bytes()

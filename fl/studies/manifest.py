@@ -10,7 +10,7 @@ from typing import Any
 
 from fl.errors import InputError
 from fl.settings import hub, registry
-from fl.settings.plugins import Refused, refusing
+from fl.settings.plugins import CannotPlan, refusing
 from fl.settings.reading import read_yaml
 from fl.store import migrate
 from fl.store.absent_data import Seen, as_last_seen
@@ -154,7 +154,7 @@ def current_manifest(results: Path, name: str) -> dict[str, Any]:
         if edited or record.origin.get("paths") != paths:
             try:
                 return _planned_again(record, record.file)
-            except (Refused, Unlocated) as error:
+            except (CannotPlan, Unlocated) as error:
                 _warn(f"{name} is shown with the cells of its last run. {error}")
                 manifest["outdated"] = bool(edited)
     elif file := record.origin.get("file", manifest.get("source")):
@@ -170,7 +170,7 @@ def _planned_again(record: RecordedStudy, file: Path) -> dict[str, Any]:
         study = study_of(file, record.name, record.overrides, record, anchor)
         manifest = placed(study, store := Store(record.results), record)[1]
     if store.in_bf16:
-        raise Refused("They ran in bf16. To go on with them, add `precision: bf16` to it.")
+        raise CannotPlan("They ran in bf16. To go on with them, add `precision: bf16` to it.")
     return manifest
 
 
