@@ -31,7 +31,7 @@ $ fl run clients=40 per_round=20 rounds=30 defense=fedgram defense.drop=0.2 --ou
   errors. Write `null` for a setting that is off.
 - `per_round` is lowered to `clients` if you leave it out. [Your own data](data.md) can imply
   `model`, `partition` and `clients`.
-- A YAML file is UTF-8 and at most 1 MiB."""
+- A file is YAML 1.2 of at most 1 MiB, in UTF-8, UTF-16 or Windows-1252."""
 
 METHODS = """\
 # Methods

@@ -7,9 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.tokens import ScalarToken
 
 from fl.errors import InputError
+from fl.settings.decoding import decode
 
 MAX_YAML_BYTES = 2**20
 _MAX_EXPANDED = 4 * MAX_YAML_BYTES
@@ -17,14 +22,6 @@ _MAX_EXPANDED = 4 * MAX_YAML_BYTES
 _MAX_DEPTH = 50
 
 _TAG = "tag:yaml.org,2002:"
-# YAML 1.2's scalars. Under PyYAML's own, 1e-3 is text, 010 is 8, 1:30 is 90 and `no` is false.
-_SCALARS = {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?[0-9]+(_[0-9]+)*",
-    "float": r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?",
-    "merge": r"<<",
-}
 
 _ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
 _AROUND_KEY = re.compile(
@@ -32,60 +29,43 @@ _AROUND_KEY = re.compile(
     rf"|^[^#\n{{]*\{{([^#\n]*[{{,])? *[\w.-]+:{_ODD_SPACE}",
     re.MULTILINE,
 )
-"""One in the indentation, after a list's dash, or on either side of a key's colon."""
+"""Finds an unusual space in the indentation, after a list's dash, or beside a key's colon."""
 
 
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers = {
-        None: [(_TAG + tag, re.compile(rf"({form})\Z")) for tag, form in _SCALARS.items()]
-    }
+class _Constructor(SafeConstructor):
+    """ruamel.yaml's safe YAML 1.2, with our checks before any alias is expanded."""
 
-    def compose_document(self) -> yaml.Node | None:
-        node = super().compose_document()
-        if node:
-            _measure(node, {}, 0)
-        return node
+    def construct_document(self, node: Node) -> Any:
+        _check(node, {}, 0)
+        return super().construct_document(node)
 
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        lines: dict[str, int] = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise _fault("a key must be a name", key)
-            if key.value in lines:
-                raise _fault(
-                    f"'{key.value}' is given twice (first on line {lines[key.value]})", key
-                )
-            if _is_blank(value):
-                raise _fault(f"'{key.value}' has no value", key)
-            lines[key.value] = key.start_mark.line + 1
-        return node
-
-    def compose_sequence_node(self, anchor: Any) -> yaml.SequenceNode:
-        node = super().compose_sequence_node(anchor)
-        for item in filter(_is_blank, node.value):
-            raise _fault("a list item has no value", item)
-        return node
+    def construct_text(self, node: Node) -> str:
+        # JSON, which is YAML too, escapes a character such as an emoji as two halves.
+        return self.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
 
 
-_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
-# JSON, which is YAML too, escapes a character such as an emoji as two halves.
-_Loader.add_constructor(
-    _TAG + "str", lambda _, node: node.value.encode("utf-16", "surrogatepass").decode("utf-16")
-)
+# No setting is a date, so a name such as 2024-05-01 stays text. So does the "value" tag, `=`.
+for _tag in ("str", "timestamp", "value"):
+    _Constructor.add_constructor(_TAG + _tag, _Constructor.construct_text)
 
 
-def _measure(
-    node: yaml.Node, known: dict[yaml.Node, tuple[int, int] | None], depth: int
-) -> tuple[int, int]:
-    """The node's size and height with its aliases written out. Refuses what has no end."""
-    if isinstance(node, yaml.ScalarNode):
+def _yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    return yaml
+
+
+def _check(node: Node, known: dict[Node, tuple[int, int] | None], depth: int) -> tuple[int, int]:
+    """Refuse missing values, and aliases that expand without end or beyond the limits.
+
+    Return the node's size and height with its aliases written out. `known` has these for the
+    nodes that are done, and None for those that are being checked.
+    """
+    if isinstance(node, ScalarNode):
         return 1 + len(node.value), 0
     if node not in known and depth <= _MAX_DEPTH:
         known[node] = None
-        is_mapping = isinstance(node, yaml.MappingNode)
-        parts = [part for pair in node.value for part in pair] if is_mapping else node.value
-        measures = [_measure(part, known, depth + 1) for part in parts]
+        measures = [_check(part, known, depth + 1) for part in _children(node)]
         known[node] = (
             1 + sum(size for size, _ in measures),
             1 + max((height for _, height in measures), default=0),
@@ -101,16 +81,35 @@ def _measure(
     return measured
 
 
-def _is_blank(node: yaml.Node) -> bool:
+def _children(node: Node) -> list[Node]:
+    """Return the items of a list, or the keys and values of a mapping, if none is faulty."""
+    if not isinstance(node, MappingNode):
+        for item in filter(_is_blank, node.value):
+            raise _fault("a list item has no value", item)
+        return node.value
+    # ruamel.yaml refuses a repeated key too, but not in a mapping that has a merge key (<<).
+    lines: dict[str, int] = {}
+    for key, value in node.value:
+        if not isinstance(key, ScalarNode):
+            raise _fault("a key must be a name", key)
+        if key.value in lines:
+            raise _fault(f"'{key.value}' is given twice (first on line {lines[key.value]})", key)
+        if _is_blank(value):
+            raise _fault(f"'{key.value}' has no value", key)
+        lines[key.value] = key.start_mark.line + 1
+    return [part for pair in node.value for part in pair]
+
+
+def _is_blank(node: Node) -> bool:
     return node.tag == _TAG + "null" and node.value == ""
 
 
-def _fault(problem: str, node: yaml.Node) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+def _fault(problem: str, node: Node) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def read_yaml(path: str | Path) -> dict[str, Any]:
-    """A file's top-level mapping. A duplicate key or a missing value is an error."""
+    """Return a file's top-level mapping. A repeated key or a missing value is an error."""
     path = Path(path)
     try:
         with path.open("rb") as file:
@@ -119,10 +118,7 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_YAML_BYTES:
         raise InputError(f"{path} is too large for settings: the limit is 1 MiB.")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    text, _ = decode(content)
     _check_spaces(text, path)
     values = _parse(text, str(path))
     if values is None:
@@ -140,9 +136,9 @@ def _check_spaces(text: str, path: Path) -> None:
     if not re.search(_ODD_SPACE, text):
         return
     sentences = []
-    with suppress(yaml.YAMLError):
-        for token in yaml.scan(text, _Loader):
-            if isinstance(token, yaml.ScalarToken) and not token.plain:
+    with suppress(YAMLError):
+        for token in _yaml().scan(text):
+            if isinstance(token, ScalarToken) and not token.plain:
                 sentences.append(range(token.start_mark.index, token.end_mark.index))
     for found in _AROUND_KEY.finditer(text):
         at = found.end() - 1
@@ -156,19 +152,19 @@ def _check_spaces(text: str, path: Path) -> None:
 
 def _parse(text: str, source: str) -> Any:
     try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
+        return _yaml().load(text)
+    except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, (error.context, error.problem)))
         if "'\\t'" in problem:
             problem = "YAML takes spaces here, not a tab"
         raise InputError(f"{source}, line {line}: {problem}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (YAMLError, ValueError, KeyError, RecursionError) as error:
         raise InputError(f"{source} is not YAML: {str(error).splitlines()[0]}.") from None
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`["lr=1e-3", "defense=[a, b]"]` as a mapping. Values read as they would in a file."""
+    """Turn `["lr=1e-3", "defense=[a, b]"]` into a mapping. Values are read as in a file."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -185,7 +181,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """With Python's own lists and numbers in place of NumPy's, pandas' and PyTorch's."""
+    """Replace the arrays and numbers of NumPy, pandas and PyTorch by Python's own."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -196,7 +192,7 @@ def plain(value: Any) -> Any:
 
 
 def read_arguments(words: Iterable[str]) -> dict[str, Any]:
-    """A command's `[CELL.yaml] [KEY=VALUE]...`, where the assignments override the file."""
+    """Read a command's `[CELL.yaml] [KEY=VALUE]...`. The assignments override the file."""
     rest = list(words)
     # Unlike Path.is_file, this takes an assignment that is too long for a file name.
     if not rest or ("=" in rest[0] and not os.path.isfile(rest[0])):  # noqa: PTH113

@@ -56,7 +56,7 @@ def test_yaml_as_people_save_it_gives_the_same_cell(read, old, new):
         ("a: !!python/name:os.getcwd ''", "could not determine a constructor"),
         ("lr=1", "key: value"),
         ("# nothing", "is empty"),
-        ("a: 1".encode("utf-16"), "Save it as UTF-8"),
+        ("<<: {a: 1}\nb: 1\nb: 2", "line 3: 'b' is given twice"),
         pytest.param("a: " + "[" * 2000, "is not YAML", id="deep"),
         pytest.param("#" * (2**20 + 1), "the limit is 1 MiB", id="huge"),
     ],
@@ -66,9 +66,19 @@ def test_faults_name_the_file_and_line(read, text, message):
         read(text)
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_the_encodings_of_windows_are_read(read, encoding):
+    assert read("a: Müller’s café\r\n".encode(encoding)) == {"a": "Müller’s café"}
+
+
+def test_dates_times_and_the_word_no_stay_text(read):
+    assert read("a: [2024-05-01, 1:30, no, =]") == {"a": ["2024-05-01", "1:30", "no", "="]}
+
+
 def test_json_reads_as_json(read):
     values = {"a": [1e-05, None, True, "1"], "b": "caf\u00e9 \U0001f600"}
     assert read(json.dumps(values)) == values
+    assert read(json.dumps(values, separators=(",", ":"))) == values
 
 
 def test_assignments_read_as_in_a_file():
