@@ -64,7 +64,8 @@ def _chosen(splits: dict[str, Any], s: Settings, remarks: list[str]) -> list[Any
     if s.label_column in (s.client_column, s.text_column):
         raise InputError("label_column names the column of the text or of the client. Change it.")
     for test in tests:
-        if s.label_column in splits[test].column_names and _labelled(splits[test], s).any():
+        has_column = s.label_column in splits[test].column_names
+        if has_column and any(y not in (None, -1) for y in _column(splits[test], s.label_column)):
             return [splits[train], splits[test]]
         remarks.append(f"The split {quoted(test)} has no labels, so it is not the test set.")
     return [splits[train]]

@@ -18,7 +18,7 @@ from fl.data.folders import visible_files
 from fl.data.images import read_images
 from fl.data.npz import read_npz
 from fl.data.opened import noting_reads
-from fl.data.sheet import SUFFIXES, is_table
+from fl.data.tables import DELIMITED, SUFFIXES, is_table, tables_in
 from fl.errors import InputError
 from fl.settings import hub, plugins, registry
 from fl.settings.plugins import described
@@ -112,11 +112,11 @@ def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     settings = resolve(data_settings(given))
     name = settings.dataset
     text = settings.text_column is not None
-    tables = text and is_path(name) and not Path(name).is_file()
-    for key in () if is_table(Path(name)) or hub.is_prefixed(name) or tables else _COLUMNS:
-        if getattr(settings, key) not in (None, ()):
+    for key in _COLUMNS:
+        if getattr(settings, key) not in (None, ()) and not _has_columns(name, text):
             raise InputError(
-                f"{key} is set, but the data set {name} is not a CSV table. Leave it out."
+                f"{key} is set, but the data set {name} is not a table ({', '.join(SUFFIXES)}). "
+                "Save it as one, or remove the setting."
             )
     if hub.is_prefixed(name) and settings.client_column is not None:
         prepare(name, settings.data_dir)  # The number of its clients is part of a cell's id.
@@ -184,32 +184,42 @@ def _read_path(name: str, path: Path, settings: Settings, remarks: list[str]) ->
     try:
         text = settings.text_column is not None
         # The datasets library would take a quote in a TSV file for the start of a quoted field.
-        if hub.is_prefixed(name) and not (text and _only_tables(path)):
+        if hub.is_prefixed(name) and not (text and _only_delimited(path)):
             return huggingface.read(name, path, settings, remarks)
-        if text and (path.is_dir() or is_table(path)):
-            from fl.data.text import read_text
+        if _holds_tables(path, text):
+            from fl.data.tables.dataset import read_dataset
 
-            return read_text(name, path, settings, remarks)
+            return read_dataset(name, path, settings, remarks)
         if path.is_dir():
             arrays = read_images(path, settings.image_size, remarks)
             return assemble(name, arrays, settings.test_share, remarks)
         if path.suffix.lower() == ".npz":
             return assemble(name, read_npz(path), settings.test_share, remarks)
-        if is_table(path):
-            from fl.data.table import read_table
-
-            return read_table(name, path, settings, remarks)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     raise InputError(
-        f"{path} is not an .npz, a folder of images or a CSV table ({', '.join(SUFFIXES)}). "
+        f"{path} is not an .npz, a folder of images or a table ({', '.join(SUFFIXES)}). "
         "Unpack it, or save it as one of these."
     )
 
 
-def _only_tables(folder: Path) -> bool:
+def _has_columns(name: str, text: bool) -> bool:
+    """Whether the settings that name columns apply. An absent folder may turn out to have some."""
+    path = Path(name)
+    absent_folder = not path.exists() and (text or not path.suffix)
+    return hub.is_prefixed(name) or (is_path(name) and (absent_folder or _holds_tables(path, text)))
+
+
+def _holds_tables(path: Path, text: bool) -> bool:
+    """Whether `path` is a table or a folder of them. A folder of images may have a table too."""
+    if path.is_dir():
+        return text or (bool(tables_in(path)) and not visible_files(path))
+    return is_table(path)
+
+
+def _only_delimited(folder: Path) -> bool:
     files = [file for file in folder.glob("[!.]*") if file.suffix != ".md"]
-    return bool(files) and all(map(is_table, files))
+    return bool(files) and all(file.suffix.lower() in DELIMITED for file in files)
 
 
 def _read_registered(entry: registry.Entry, settings: Settings, remarks: list[str]) -> Dataset:
@@ -260,7 +270,7 @@ def _stamp(
     if isinstance(source, Path) and (hub.is_prefixed(name) or settings.text_column is not None):
         files = sorted(file for file in (source, *source.rglob("[!.]*")) if file.is_file())
     elif isinstance(source, Path):
-        files = visible_files(source) if source.is_dir() else [source]
+        files = (visible_files(source) or tables_in(source)) if source.is_dir() else [source]
     elif source.plugin:  # It may read any file.
         return [(plugins.call, source.origin)]
     else:

@@ -1,6 +1,5 @@
 """A study's YAML file, read into checked cells."""
 
-import csv
 import hashlib
 import json
 import re
@@ -173,21 +172,10 @@ def report_of(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 def _published(given: Any, folder: Path) -> dict[str, Any]:
     if not isinstance(given, str):
         raise InputError(f"'published' must be the path of a CSV file, not {given!r}.")
+    from fl.data.tables.published import read_published  # It loads pandas.
+
     path = folder / Path(given).expanduser()
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader, rows = csv.DictReader(file, restval=""), []
-            for row in reader:
-                if None in row:
-                    raise csv.Error(f"line {reader.line_num} has more values than the header")
-                rows.append(row)
-    except OSError as error:
-        raise InputError(f"Cannot read the published figures {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as a UTF-8 CSV file.") from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV table: {error}.") from None
-    return {"file": path.name, "rows": rows}
+    return {"file": path.name, "rows": read_published(path)}
 
 
 def description_of(content: Mapping[str, Any], overrides: Mapping[str, Any]) -> str:

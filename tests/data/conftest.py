@@ -13,3 +13,22 @@ def load(tmp_path):
         return data.load(settings.dataset, settings)
 
     return load
+
+
+@pytest.fixture
+def save_table():
+    """Save a data frame with pandas, in the format that the file's name gives."""
+
+    def save(frame, path):
+        path.parent.mkdir(exist_ok=True)
+        if ".jsonl" in path.suffixes:
+            frame.to_json(path, orient="records", lines=True)
+        elif path.suffix == ".parquet":
+            frame.to_parquet(path)
+        elif path.suffix == ".xlsx":
+            frame.to_excel(path, index=False)
+        else:
+            frame.to_csv(path, index=False)
+        return path
+
+    return save

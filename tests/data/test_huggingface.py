@@ -78,6 +78,14 @@ def test_rows_that_cannot_be_used_are_left_out_and_remarked(tmp_path):
         assert any(words in line for line in found.remarks), words
 
 
+def test_plain_numbers_can_hide_the_test_labels_too(tmp_path):
+    labels = {"train": [0, 1, 0], "test": [-1, -1, -1], "validation": [1, 1, 0]}
+    parts = {name: {"text": list("abc"), "label": y} for name, y in labels.items()}
+    found = {name: datasets.Dataset.from_dict(part) for name, part in parts.items()}
+    datasets.DatasetDict(found).save_to_disk(tmp_path)
+    assert read(tmp_path, text_column="text").test.y.tolist() == [1, 1, 0]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

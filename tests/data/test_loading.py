@@ -84,7 +84,7 @@ def test_a_client_array_gives_a_natural_partition(load, save):
     assert Cell.of({"dataset": path, "beta": "iid"}).settings.partition == "iid"
     with pytest.raises(InputError, match="names its own clients"):
         Cell.of({"dataset": path, "beta": 0.5})
-    with pytest.raises(InputError, match="not a CSV table"):
+    with pytest.raises(InputError, match="not a table"):
         Cell.of({"dataset": path, "client_column": "site"})
 
 

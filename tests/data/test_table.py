@@ -1,10 +1,12 @@
+import gzip
 import re
+from itertools import cycle
 
 import numpy as np
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from fl.data import table
+from fl.data.tables import reader
 from fl.errors import InputError
 from fl.store.identity import Cell
 
@@ -52,6 +54,9 @@ SAVED = {
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "title": "Trial 7, second label run\n" + CLEAN,
+    "wrapped heading": CLEAN.replace("dose", '"dose\nin mg"'),
+    "empty columns": "".join(f",,{row.replace(',', ',,', 1)}\n" for row in CLEAN.splitlines()),
+    "full-width number": CLEAN.replace("-0.75", "－０．７５"),
     "header case": CLEAN.replace("label", "Label").replace("site", "SITE"),
     "row numbers": "".join(f"{n or ''},{row}\n" for n, row in enumerate(CLEAN.splitlines())),
     "numeric labels": CLEAN.replace("ill", "3", 2).replace("ill", "3.0").replace("well", "10"),
@@ -94,9 +99,65 @@ def test_faults_name_their_place(read, old, new, message):
         read(CLEAN.replace(old, new, 1))
 
 
-def test_other_encodings_and_huge_files_are_refused(read, monkeypatch):
-    with pytest.raises(InputError, match="Save it as CSV in UTF-8"):
-        read(CLEAN.encode("utf-16"))
-    monkeypatch.setattr(table, "MAX_FILE_BYTES", 100)
+def test_a_huge_file_is_refused_even_if_it_is_compressed(read, load, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_FILE_BYTES", 1000)
     with pytest.raises(InputError, match="The limit for a table"):
-        read(CLEAN)
+        read(CLEAN * 10)
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode() * 10))
+    with pytest.raises(InputError, match="The limit for a table"):
+        load(tmp_path / "t.csv.gz")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_the_encodings_of_windows_read_as_utf8_does(read, encoding):
+    text = CLEAN.replace("well", "guéri – 5 €").replace("\n", "\r\n")
+    dataset = read(text.encode(encoding))
+    assert (dataset.labels, dataset.remarks) == (("guéri – 5 €", "ill"), read(text).remarks)
+    assert dataset.digest == read(text).digest
+
+
+def named(labels, sites="ab"):
+    rows = zip(range(40), cycle(sites), np.repeat(labels, -(-40 // len(labels))), strict=False)
+    return "x,site,label\n" + "".join(f"{x % 7},{site},{label}\n" for x, site, label in rows)
+
+
+@pytest.mark.parametrize(
+    "labels", [("+", "-"), ("+", "-", "0"), ("AS", "EU", "NA"), ("effect", "null"), ("!", "?")]
+)
+def test_classes_may_be_written_like_a_gap(read, labels):
+    assert read(named(labels)).labels == labels
+
+
+def test_a_client_may_be_written_like_a_gap(read):
+    dataset = read(named(["a", "b"], ["Europe", "NA", "Asia"]))
+    assert dataset.owners.max() == 2 and "'NA' is read as a name" in dataset.remarks[0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "sites"), [(["yes", "no", "NA"], "ab"), ([1, "NA"], "ab"), ([0, 1], [1, 2, "NA"])]
+)
+def test_a_gap_among_unlike_names_is_refused(read, labels, sites):
+    with pytest.raises(InputError, match="the value is missing.*If 'NA' is a name"):
+        read(named(labels, sites))
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (CLEAN.replace("\n", "\nyears,mg,a,(class)\n", 1), 2),
+        (CLEAN + ",,a,Source: our trial\n", 14),
+    ],
+)
+def test_a_row_of_units_or_notes_is_no_class(read, text, line):
+    with pytest.raises(InputError, match=f"Line {line}, column 'label': .* units or notes"):
+        read(text)
+
+
+def test_lines_are_counted_through_titles_blank_rows_and_quoted_breaks(read):
+    with pytest.raises(InputError, match="Line 7 has 3 fields, the header 4"):
+        read('A title\nage,note,site,label\n1,"x\r\ny\nz",a,ill\n\n2,b,well\n')
+
+
+def test_two_ditto_marks_do_not_join_their_rows(read):
+    with pytest.raises(InputError, match="Line 3: an unclosed quote takes in"):
+        read(CLEAN.replace("21,", '",').replace("23,", '",'))

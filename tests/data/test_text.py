@@ -99,6 +99,7 @@ def test_two_stray_quotes_do_not_join_the_rows_between_them(tmp_path):
         ("sentence,label\n,1\n,0\n", {}, "has no text"),
         ("sentence,label\nfine,\nbad,0\n", {}, "Line 2, column 'label'.*missing"),
         ("sentence,label\nfine,1\n", {"text_column": "label"}, "column of the label"),
+        ("sentence,label\na,1\nb,1\nc,0\nd,0\nTotal,2\n", {}, "Line 6.*row of totals"),
         ("sentence,sentence,label\na,b,1\n", {}, "twice"),
     ],
 )
@@ -124,6 +125,32 @@ def test_a_folder_as_glue_ships_it(prefix, tmp_path):
     assert (pairs(dataset.train), pairs(dataset.test)) == (sorted(ROWS[:6]), sorted(ROWS[6:]))
     assert dataset.owners.tolist() == [1, 1, 1, 0, 0, 0]
     assert dataset.remarks == ("test.tsv: It has no column 'label', so it is not the test set.",)
+
+
+def test_a_very_long_text_is_read(tmp_path):
+    rows = [*ROWS, ("good, " * 30_000 + "end", 1), ("a\0b", 0)]
+    pd.DataFrame(rows, columns=["sentence", "label"]).to_csv(tmp_path / "a.csv", index=False)
+    dataset = read(tmp_path / "a.csv")
+    assert pairs(dataset.train, dataset.test) == sorted(rows)
+
+
+def test_text_that_spills_into_unnamed_columns_is_joined(tmp_path):
+    rows = [(f"café {at}", at % 2) for at in range(8)] + [("one, two, £3", 0)]
+    lines = [f"{y},{text}{',' * (3 - text.count(','))}" for text, y in rows]
+    (tmp_path / "sms.csv").write_text("\n".join(["label,sentence,,,", *lines]), "cp1252")
+    dataset = read(tmp_path / "sms.csv")
+    assert pairs(dataset.train, dataset.test) == sorted(rows)
+    assert "windows-1252" in dataset.remarks[0] and "Line 10: the text goes" in dataset.remarks[1]
+    (tmp_path / "sms.csv").write_text("sentence,label,,\nfine,1,,\ngood, really,1,\n")
+    with pytest.raises(InputError, match="Line 3 has 4 fields, the header 2"):
+        read(tmp_path / "sms.csv")
+
+
+@pytest.mark.parametrize("file", ["a.jsonl", "a.parquet", "a.xlsx", "a.csv.gz"])
+def test_text_in_other_formats(file, tmp_path, save_table):
+    save_table(pd.DataFrame(ROWS, columns=["sentence", "label"]), tmp_path / file)
+    dataset = read(tmp_path / file)
+    assert pairs(dataset.train, dataset.test) == sorted(ROWS)
 
 
 def test_sst2_is_read_line_by_line(real_data):

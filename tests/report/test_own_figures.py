@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from fl.errors import InputError
@@ -53,6 +54,38 @@ def test_a_file_as_a_spreadsheet_saves_it(beside):
     assert study.one(source="paper")["defense"] == "buckets+krum"
 
 
+FIGURES = (
+    "defense,malicious,metric,percent,sd,source\nmedian,0.1,final_accuracy,64.25%,1.5,Müller\n"
+)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FIGURES.replace(",", "\t").encode("utf-16"),
+        FIGURES.replace(",", ";").replace(".", ",").encode("cp1252"),
+        ("Table 2,,,,,\n,,,,,\n" + FIGURES).encode(),
+    ],
+)
+def test_figures_as_excel_exports_them(invent, tmp_path, content):
+    (tmp_path / "paper.csv").write_bytes(content)
+    study = invent(lambda s: OURS[s["defense"]], TABLE, grid=GRID, published="paper.csv")
+    figure = study.one(source="paper")
+    assert (float(figure["mean"]), float(figure["sd"])) == (0.6425, 0.015)
+    assert "(Müller)" in study.report()
+
+
+def test_a_workbook_is_read_unless_its_percent_are_stored_as_fractions(invent, tmp_path):
+    def study(percent):
+        row = {"defense": "median", "metric": "final_accuracy", "percent": percent}
+        pd.DataFrame([row]).to_excel(tmp_path / "paper.xlsx", index=False)
+        return invent(lambda s: OURS[s["defense"]], TABLE, grid=GRID, published="paper.xlsx")
+
+    assert float(study(64.25).one(source="paper")["mean"]) == 0.6425
+    with pytest.raises(InputError, match="Excel stores a cell that shows 92.7% as 0.927"):
+        study(0.6425)
+
+
 def test_the_most_specific_row_wins_and_an_empty_field_fits_any_value(beside):
     text = "defense,beta,metric,percent\nmedian,,final_accuracy,10\nmedian,0.5,final_accuracy,20\n"
     study = beside(text, TABLE | {"columns": "beta"}, {"defense": "median", "beta": [0.5, 2]})
@@ -79,7 +112,10 @@ def test_a_curve_draws_them_too(beside):
     ("text", "message"),
     [
         (HEADER, "no figures"),
-        ("defense;metric;percent\nmedian;final_accuracy;64\n", "not separated by commas"),
+        ("rounds;metric;percent\n2.000;tpr;64\n", "Line 2, column 'rounds'.*thousands separator"),
+        ("rounds,metric,percent\n2 000,tpr,64\n", "Line 2, column 'rounds'.*thousands separator"),
+        ("Table 2\n\n" + HEADER + "\nmedain,tpr,64\n", "Row 5: .* Did you mean 'median'"),
+        ("percent,metric,percent\n1,tpr,64\n", "'percent' must come once"),
         ("median,final_accuracy,64\nfedavg,final_accuracy,92\n", "no column 'metric'"),
         ("defence,metric,percent\nmedian,final_accuracy,64\n", "Did you mean 'defense'"),
         ("seed,metric,percent\n0,final_accuracy,64\n", "mean over seeds"),
@@ -88,7 +124,7 @@ def test_a_curve_draws_them_too(beside):
         (HEADER + "median,acuracy,64\n", "Row 2: Unknown metric"),
         (HEADER + "median,epsilon,4\n", "Unknown metric in percent"),
         (HEADER + "median,final_accuracy,\n", "'percent' is empty"),
-        (HEADER + 'median,final_accuracy,"64,3"\n', "decimal point"),
+        (HEADER + "median,final_accuracy,64,3\n", "Line 2 has 4 fields, the header 3"),
         (HEADER + "median,final_accuracy,64 ± 3\n", "column 'sd'"),
         (HEADER + "median,final_accuracy,nan\n", "from 0 to 100"),
         (HEADER + "median,final_accuracy,8614\n", "from 0 to 100"),

@@ -93,20 +93,20 @@ def test_a_manifest_holds_no_local_path(project):
 
 def test_published_figures_follow_their_file(project):
     figures = project.root / "paper.csv"
-    figures.write_text("\ufeffdefense,final_accuracy\nfedavg,0.9\n")
+    figures.write_text("\ufeffdefense,metric\nfedavg,tpr\n")
     planned(project, project.study(published="paper.csv"))
-    figures.write_text("\ufeffdefense,final_accuracy\nfedavg,0.8\nkrum\n")
+    figures.write_text("\ufeffdefense,metric\nfedavg,fpr\nkrum\n")
     (manifest,) = find_manifests(project.results)
     rows = [
-        {"defense": "fedavg", "final_accuracy": "0.8"},
-        {"defense": "krum", "final_accuracy": ""},
+        {"defense": "fedavg", "metric": "fpr"},
+        {"defense": "krum", "metric": ""},
     ]
     assert manifest["report"]["published"] == {"file": "paper.csv", "rows": rows}
 
 
 @pytest.mark.parametrize(
     "content, message",
-    [(None, "No such file"), (b"a\n\xff", "not UTF-8"), (b"a\n1,2\n", "line 2 has more values")],
+    [(None, "No such file"), (b"a\n\xff", "no column"), (b"a,metric\n1,2,3", "Line 2 has 3")],
 )
 def test_unreadable_published_figures_are_refused(project, content, message):
     if content:

@@ -1,4 +1,4 @@
-"""Published figures that a study brings in a CSV file of its own."""
+"""Published figures that a study brings in a table of its own."""
 
 import math
 import sys
@@ -25,11 +25,11 @@ _NOTHING = ("null", "off", ABSENT)
 class OwnFigures:
     file: str
     figures: Mapping[int, Printed]
-    """By row, counted as a spreadsheet does: the header is row 1."""
+    """The figures by their row, counted from 1 as a spreadsheet does."""
 
     @classmethod
     def of(cls, declared: Mapping[str, Any]) -> Self:
-        """From a manifest's `published`."""
+        """Check and parse the rows that a manifest stores under `published`."""
         figures: dict[int, Printed] = {}
         first: dict[tuple, int] = {}
         for number, given in enumerate(declared["rows"], 2):
@@ -51,7 +51,7 @@ class OwnFigures:
         return cls(declared["file"], figures)
 
     def match(self, row: Row, metric: str) -> Match | None:
-        """Of several figures that fit the cell, the one that states the most settings."""
+        """Find the figure for a cell. Of several that fit, take the one with the most settings."""
         found = {}
         for number, figure in self.figures.items():
             differing = [key for key, value in figure.settings.items() if not _has(row, key, value)]
@@ -86,7 +86,7 @@ class OwnFigures:
         return notes
 
     def _name(self, figure: Printed) -> str:
-        """By the settings in which the file's figures differ."""
+        """Name a figure by the settings in which the file's figures differ."""
         words = [
             named(key, value)
             for key, value in figure.settings.items()
@@ -95,7 +95,7 @@ class OwnFigures:
         return ", ".join(words) or METRICS[figure.metric].label
 
     def check(self, rows: Sequence[Row], axes: Collection[str], overridden: bool) -> None:
-        """Refuse what no study could match, and warn of what this one does not."""
+        """Refuse figures that no study could match, and warn of those that this study does not."""
         for number, figure in self.figures.items():
             for key, value in figure.settings.items():
                 # A stage of a chain that the study lacks has parameters too.
@@ -116,14 +116,10 @@ class OwnFigures:
 
 
 def _fields(given: Mapping[str, str]) -> dict[str, str]:
-    """A row under its tidied header, without its empty fields."""
+    """Return a row's non-empty fields, with the column names in lower case."""
     fields = {}
     for header, value in given.items():
         name = header.strip().lower()
-        if any(separator in name for separator in ";\t"):
-            raise InputError(
-                "Its columns are not separated by commas. Save it as a plain CSV file."
-            )
         if name in fields:
             raise InputError(f"It has the column '{name}' twice.")
         if not name and value.strip():
@@ -133,7 +129,7 @@ def _fields(given: Mapping[str, str]) -> dict[str, str]:
     for name in _REQUIRED:
         if name not in fields:
             raise InputError(
-                f"It has no column '{name}'. The first line must name the columns, as in "
+                f"It has no column '{name}'. A line must name the columns, as in "
                 "defense,metric,percent."
             )
     if "seed" in fields:
@@ -163,8 +159,8 @@ def _percent(fields: Mapping[str, str], name: str) -> float:
         value = math.nan
     if not 0 <= value <= 100:
         raise InputError(
-            f"'{name}' cannot be '{fields[name]}'. Give one number from 0 to 100 with a decimal "
-            "point, as in 92.7; a deviation belongs in the column 'sd'."
+            f"'{name}' cannot be '{fields[name]}'. Give one number from 0 to 100, as in "
+            "92.7; a deviation belongs in the column 'sd'."
         )
     return value
 

@@ -1,4 +1,4 @@
-"""From columns of numbers and categories to features. All is fitted on the training rows."""
+"""Encode numbers and categories as features. Everything is fitted on the training rows."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,10 @@ _FEW_CATEGORIES = 10
 
 
 def encode(frame: pd.DataFrame, training: np.ndarray, remarks: list[str]) -> np.ndarray:
-    """float32 features for every row: the standardised numbers, then the one-hot categories."""
+    """Return float32 features for all rows: standardised numbers, then one-hot categories.
+
+    `training` is a mask of the rows from which the medians, scales and categories are taken.
+    """
     frame = frame.drop(columns=_useless(frame[training], remarks))
     if gaps := {name: count for name, count in frame.isna().sum().items() if count}:
         counts = listed(f"{count:,} in {quoted(str(name))}" for name, count in gaps.items())
@@ -42,7 +45,7 @@ def encode(frame: pd.DataFrame, training: np.ndarray, remarks: list[str]) -> np.
 
 
 def _useless(rows: pd.DataFrame, remarks: list[str]) -> list[str]:
-    """The columns that are empty, or whose text is different in most rows."""
+    """Return the columns that are empty, or whose text is different in most rows."""
     filled = rows.count()
     empty = list(filled.index[filled == 0])
     distinct = rows.select_dtypes("category").nunique()
