@@ -28,7 +28,8 @@ def download(name: str, target: Path) -> None:
 
         print(f"Downloading {name} to {target}", file=sys.stderr)
         words = hub.repository(name).split("/")
-        datasets.load_dataset("/".join(words[:2]), *words[2:]).save_to_disk(str(folder))
+        loaded = datasets.load_dataset("/".join(words[:2]), *words[2:], revision=hub.revision(name))
+        loaded.save_to_disk(str(folder))
 
 
 def read(name: str, folder: Path, settings: Settings, remarks: list[str]) -> Dataset:

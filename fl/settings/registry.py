@@ -21,8 +21,6 @@ ROLES = ("attack", "defense", "model", "dataset")
 _PACKAGES = ("fl.attacks", "fl.defenses")
 _CATALOGS = ("fl.models.catalog", "fl.data.catalog")
 _ZOO = "fl.models.zoo"
-_PRETRAINED_VERSION = "1"
-"""That of fl/models/pretrained, which builds these models from a cell's settings."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +156,7 @@ def find(role: str, name: str) -> Entry | None:
     _load_built_in()
     load_installed()
     if role == "model" and hub.is_prefixed(name):
-        return Entry(hub.canonical(name), None, _PRETRAINED_VERSION)
+        return Entry(hub.canonical(name), None, hub.model_version(name))
     entry = _held(role, name)
     if entry is None and role == "model":
         return import_module(_ZOO).find(name)

@@ -109,7 +109,9 @@ def test_a_folder_s_script_is_not_run(tmp_path):
 
 def test_a_name_is_downloaded_once_and_its_writers_are_the_clients(tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(datasets, "load_dataset", lambda *words: asked.append(words) or splits())
+    monkeypatch.setattr(
+        datasets, "load_dataset", lambda *words, **_: asked.append(words) or splits()
+    )
     cell = {"dataset": "hf:lab/letters/small", "data_dir": tmp_path, "model": "mlp", **FEMNIST}
     first, second = (fl.run(**cell, rounds=1, server_pool=3, device="cpu") for _ in range(2))
     assert asked == [("lab/letters", "small")] and first.weights_sha256 == second.weights_sha256
@@ -118,7 +120,7 @@ def test_a_name_is_downloaded_once_and_its_writers_are_the_clients(tmp_path, mon
 
 
 def test_a_failed_download_leaves_nothing(tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(datasets, "load_dataset", offline)

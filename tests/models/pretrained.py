@@ -1,5 +1,7 @@
 """Tiny pretrained models and texts, built in folders, so that tests need no hub."""
 
+import json
+
 import numpy as np
 import torch
 
@@ -7,6 +9,7 @@ GOOD, BAD = ["good", "fine", "great"], ["bad", "poor", "dull"]
 FILLERS = ["the", "film", "is", "a", "very", "story"]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cf", *GOOD, *BAD, *FILLERS]
 WIDTH = 16
+MEAN = {"pooling_mode_mean_tokens": True}
 
 
 def save_tokenizer(folder):
@@ -15,7 +18,8 @@ def save_tokenizer(folder):
     BertTokenizer(vocab={word: at for at, word in enumerate(VOCABULARY)}).save_pretrained(folder)
 
 
-def save_bert(folder, seed=0, dropout=0.0):
+def save_bert(folder, seed=0, dropout=0.0, pooling=MEAN):
+    """Save a sentence encoder, as sentence-transformers does."""
     from transformers import BertConfig, BertModel
 
     config = BertConfig(
@@ -32,6 +36,8 @@ def save_bert(folder, seed=0, dropout=0.0):
     torch.manual_seed(seed)
     BertModel(config).save_pretrained(folder)
     save_tokenizer(folder)
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
     return f"hf:{folder}"
 
 

@@ -242,26 +242,16 @@ def test_init_from_needs_the_same_frozen_part(text_cell, tmp_path):
             fl.run(**later | changes)
 
 
-def other_architecture(name):
-    import transformers as t
-
-    words, small = len(pretrained.VOCABULARY), {"num_hidden_layers": 1, "num_attention_heads": 2}
-    small |= {"hidden_size": 8, "intermediate_size": 8}
-    config = {
-        "gpt2": lambda: t.GPT2Config(vocab_size=words, n_embd=8, n_layer=1, n_head=2),
-        "t5": lambda: t.T5Config(vocab_size=words, d_model=8, d_kv=4, d_ff=8, num_layers=1),
-        "vit": lambda: t.ViTConfig(image_size=16, patch_size=8, **small),
-        "resnet": lambda: t.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1]),
-    }[name]()
-    return t.AutoModel.from_config(config), t.ViTImageProcessor(size={"height": 16, "width": 16})
-
-
-@pytest.mark.parametrize("name", ["gpt2", "t5", "vit", "resnet"])
+@pytest.mark.parametrize("name", ["gpt2", "t5", "roberta", "vit", "resnet"])
 def test_other_architectures_train_and_ignore_their_batch(text_cell, image_cell, name, tmp_path):
-    model, processor = other_architecture(name)
-    model.save_pretrained(tmp_path)
-    text = name in ("gpt2", "t5")
-    pretrained.save_tokenizer(tmp_path) if text else processor.save_pretrained(tmp_path)
+    from transformers import AutoModel
+
+    from tests.models import test_architectures as tiny
+
+    text = name not in tiny.IMAGES
+    options = tiny.T5 if name == "t5" else (tiny.TEXT | tiny.IMAGES)[name][0]
+    model = AutoModel.from_config(tiny.config_of(name, options, text))
+    (tiny.save_text if text else tiny.save_images)(model, tmp_path)
     cell = {**(text_cell if text else image_cell), "model": f"hf:{tmp_path}", "finetune": "lora"}
     simulation = simulated({**cell, "engine": "stacked", "defense": "fedgram"}, 1)
     network, weights = simulation.network, simulation.state.weights
@@ -349,6 +339,8 @@ def test_a_model_of_the_hub(text_cell, model, more, size, tmp_path):
     fl.run(**cell, data_dir=tmp_path, out=tmp_path / "cell")
     result = json.loads((tmp_path / "cell" / "result.json").read_text())
     assert result["status"] == "done" and len(result["fingerprint"]["data"][model]) == 64
+    commit = Path(hf_hub_download(hub.repository(model), "config.json")).parent.name
+    assert result["environment"]["model_revision"] == commit and len(commit) == 40
     stored = torch.load(tmp_path / "cell" / "weights.pt")
     assert sum(tensor.numel() for tensor in stored.values()) == size
     if model.startswith("hf:"):

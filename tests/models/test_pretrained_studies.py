@@ -120,13 +120,46 @@ def test_the_head_node_fetches_a_model_and_a_job_never_does(text_cell, tmp_path,
     assert all(fetch in job["needs"] for name, job in jobs.items() if name.startswith("train/"))
     assert asked == []
 
-    for _ in range(2):
-        prepare(cell_folder(planned.results, planned.todo[0].id).frozen)
+    frozen = cell_folder(planned.results, planned.todo[0].id).frozen
+    prepare(frozen)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", None)  # It downloads only once.
+    prepare(frozen)
     trained(planned)
-    assert asked == ["lab/bert"] and [one.state for one in states(tmp_path)] == ["done"]
+    assert set(asked) == {"lab/bert"} and [one.state for one in states(tmp_path)] == ["done"]
     assert Cell.of(cell).id != Cell.of(cell | {"model": "hf:other/bert"}).id
     pretrained.save_bert(tmp_path / "data" / "models" / "lab--bert", seed=1)
     assert [one.cause for one in states(tmp_path)] == ["data hf:lab/bert changed"]
+
+
+def test_a_pinned_revision_is_downloaded_apart_and_recorded(text_cell, tmp_path, monkeypatch):
+    commits = {None: "a" * 40, "refs/pr/1": "b" * 40}
+    for seed, commit in enumerate(commits.values()):
+        pretrained.save_bert(tmp_path / "cache" / commit, seed)
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download",
+        lambda name, revision, **_: tmp_path / "cache" / commits[revision],
+    )
+    cell = {**text_cell, "data_dir": str(tmp_path / "data")}
+    planned = plan(tmp_path, cell, model=["hf:lab/bert", "hf:lab/bert@refs/pr/1"])
+    for one in planned.todo:
+        one.fetch()
+    trained(plan(tmp_path, cell, model=["hf:lab/bert", "hf:lab/bert@refs/pr/1"]))
+    results = [one.result for one in states(tmp_path)]
+    assert [one["environment"]["model_revision"] for one in results] == [*commits.values()]
+    assert results[0]["weights_sha256"] != results[1]["weights_sha256"]
+
+
+def test_a_result_from_before_the_libraries_own_pooling_is_stale(text_cell, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(hub, "model_version", lambda _: "1")
+        trained(plan(tmp_path, text_cell))
+    assert [one.cause for one in states(tmp_path)] == ["model:hf:./bert changed"]
+
+
+def test_another_pooling_makes_a_result_stale(text_cell, tmp_path):
+    trained(plan(tmp_path, text_cell | {"model": pretrained.save_bert(tmp_path / "bert")}))
+    pretrained.save_bert(tmp_path / "bert", pooling={"pooling_mode": "cls"})
+    assert [one.cause for one in states(tmp_path)] == ["data hf:./bert changed"]
 
 
 def test_reading_such_a_study_loads_no_torch(text_cell, tmp_path):

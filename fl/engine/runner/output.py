@@ -24,6 +24,7 @@ from fl.files import atomic, write_json
 from fl.metrics import privacy
 from fl.metrics.divergence import as_lost
 from fl.metrics.lifespan import lifespan
+from fl.models.pretrained import files
 from fl.models.training.stacked import Stacked
 from fl.store.fingerprint import Fingerprint
 from fl.store.folder import CellFolder
@@ -151,6 +152,7 @@ def write(
             "python": platform.python_version(),
             "torch": str(torch.__version__),
             "fl": __version__,
+            "model_revision": files.revision(cell.settings.model, cell.settings.data_dir),
             "device": device.type,
             "hardware": hardware_name(device),
             "precision": "+".join(sorted(state.precisions)),

@@ -1,1 +1,1 @@
-"""Pretrained models: `hf:` and `timm:`. Only `loading` and `lora` need the extra `hf`."""
+"""Pretrained models of transformers (`hf:`) and timm (`timm:`). They need the extra `hf`."""

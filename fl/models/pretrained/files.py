@@ -1,20 +1,27 @@
 """A pretrained model's files: downloading them, and their digest. This needs no torch."""
 
 import hashlib
+import json
+import re
 import shutil
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from fl.errors import InputError
 from fl.settings import hub
 
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")
-"""In order of preference, each with its shards and their index."""
+"""Patterns of weight files, with their shards and index. The first that matches is used."""
 _BESIDE = (
-    *("config.json", "preprocessor_config.json", "tokenizer*", "special_tokens_map.json"),
-    *("added_tokens.json", "vocab.*", "merges.txt", "*.model"),
+    *("config.json", "*processor_config.json", "*tokenizer*", "*_tokens*.json", "*vocab*"),
+    *("merges.txt", "dict.txt", "*.model", "*.spm", "*.codes", "tekken.json", "normalizer.json"),
+    *("emoji.json", "byte_maps.json", "word_shape.json", "word_pronunciation.json"),
 )
+"""The configuration, and the files of image processors and tokenizers."""
+_POOLING = "1_Pooling/config.json"
+"""Where sentence-transformers says how a model pools its tokens."""
+_REVISION = "revision.txt"
 
 
 def prepare(name: str, data_dir: Path) -> None:
@@ -26,40 +33,63 @@ def prepare(name: str, data_dir: Path) -> None:
     with hub.downloading(name, target) as folder:
         print(f"Downloading {name} to {target}", file=sys.stderr)
         fetch = _cached_timm if hub.parts(name)[0] == "timm:" else _cached_transformers
-        for file in fetch(hub.repository(name)):
-            shutil.copyfile(file, folder / file.name)
+        snapshot = fetch(hub.repository(name), hub.revision(name))
+        for file in filter(Path.exists, [*_files(snapshot), snapshot / _POOLING]):
+            copy = folder / file.relative_to(snapshot)
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
+        (folder / _REVISION).write_text(snapshot.name)  # The cache names it after its commit.
 
 
-def _cached_transformers(repository: str) -> list[Path]:
+def _cached_transformers(repository: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
+    download = partial(snapshot_download, repository, revision=revision)
+    download(allow_patterns=_POOLING)
     for weights in _WEIGHTS:
         wanted, unwanted = [weights, *_BESIDE], ["*/*", "*.py"]
-        cached = Path(
-            snapshot_download(repository, allow_patterns=wanted, ignore_patterns=unwanted)
-        )
-        if any(cached.glob(weights)):
+        snapshot = Path(download(allow_patterns=wanted, ignore_patterns=unwanted))
+        if any(snapshot.glob(weights)):
             break
-    return _files(cached)
+    return snapshot
 
 
-def _cached_timm(repository: str) -> list[Path]:
-    """Its files have fixed names, so this works on a mirror that cannot list them, as timm does."""
+def _cached_timm(repository: str, revision: str | None) -> Path:
+    """Ask for the files by name, as timm does. That works on a mirror that cannot list them."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    config = hf_hub_download(repository, "config.json")
+    download = partial(hf_hub_download, repository, revision=revision)
     try:
-        weights = hf_hub_download(repository, "model.safetensors")
+        download("model.safetensors")
     except EntryNotFoundError:
-        weights = hf_hub_download(repository, "pytorch_model.bin")
-    return [Path(config), Path(weights)]
+        download("pytorch_model.bin")
+    return Path(download("config.json")).parent
+
+
+def revision(name: str, data_dir: Path) -> str | None:
+    """Return the hub's commit that the model was downloaded from, or None if we did not do that."""
+    file = hub.folder_of("model", name, data_dir) / _REVISION
+    return file.read_text() if hub.is_prefixed(name) and file.exists() else None
+
+
+def sentence_pooling(folder: Path) -> str | None:
+    """Return how a model of sentence-transformers pools its tokens, or None for another model."""
+    if not (folder / _POOLING).exists():
+        # Earlier releases did not download that file.
+        return "mean" if folder.name.replace("--", "/").startswith(hub.MEAN_POOLED) else None
+    config = json.loads((folder / _POOLING).read_bytes())
+    if "pooling_mode" in config:
+        return str(config["pooling_mode"])
+    modes = [key for key, on in config.items() if key.startswith("pooling_mode_") and on]
+    return "+".join(re.sub("^pooling_mode_|_tokens?$", "", mode) for mode in modes)
 
 
 def present(name: str, data_dir: Path) -> Path:
-    """The model's folder. Never downloads."""
+    """Return the model's folder, or say why it cannot be used. This never downloads."""
     folder = hub.folder_of("model", name, data_dir)
     if folder.exists():
+        _files(folder)  # This says what the folder lacks.
         return folder
     if hub.own_folder(name):
         raise InputError(f"The model's folder {folder} does not exist.")
@@ -70,7 +100,7 @@ def present(name: str, data_dir: Path) -> Path:
 
 
 def digest(folder: Path) -> str | None:
-    """A hash of the weights, the configuration and the tokenizer; None if the folder is absent."""
+    """Hash the weights, configuration, tokenizer and pooling. Return None for an absent folder."""
     if not folder.exists():
         return None
     whole = hashlib.sha256()
@@ -78,6 +108,9 @@ def digest(folder: Path) -> str | None:
         stat = file.stat()
         stamp = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
         whole.update(f"{file.name} {_file_digest(file.absolute(), stamp)}\n".encode())
+    if (pooling := sentence_pooling(folder)) != "mean":
+        # Earlier releases pooled every text by the mean, so only those digests stay as they were.
+        whole.update(f"pooling {pooling}".encode())
     return whole.hexdigest()
 
 
@@ -88,7 +121,7 @@ def _file_digest(file: Path, stamp: tuple[int, ...]) -> str:
 
 
 def _files(folder: Path) -> list[Path]:
-    """Those that decide the model's numbers."""
+    """Return the folder's weights, configuration, tokenizer and image processor."""
     if (folder / "adapter_config.json").exists():
         raise InputError(
             f"{folder} holds a peft adapter. Merge it into its model (merge_and_unload), and save "

@@ -1,7 +1,7 @@
-"""k clients in one pass through the frozen model.
+"""The stacked engine for a pretrained model: k clients share one pass through its frozen part.
 
-Their batches are joined into one, and only the trainable layers, which are LoRA's factors and the
-head, treat each client's part of it with that client's weights.
+Their batches are joined into one. Only the trainable layers, which are LoRA's factors and the head,
+use each client's own weights on that client's part of the batch.
 """
 
 from collections.abc import Iterator
@@ -13,11 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fl.models.pretrained.classifier import Classifier
+from fl.models.pretrained.text import TextEncoder
 from fl.models.probe import HARDWARE_ERRORS, Layout, in_mode
 
 
 class SharedPass:
-    """Called like a `Stack`. It holds no copy of the model."""
+    """Has the interface of a `Stack`, but holds no copy of the model."""
 
     def __init__(self, module: Classifier, layout: Layout, bf16: bool = False) -> None:
         self._module, self._shapes, self._bf16 = module, layout.parameters, bf16
@@ -66,9 +67,14 @@ def _conv(layer: nn.Conv2d, weight: Tensor, x: Tensor) -> Tensor:
 
 @torch.no_grad()
 def why_not_stackable(module: Classifier, layout: Layout) -> str | None:
-    """Why clients cannot share a pass. It is tried, since a layer may not see the batch first."""
+    """Return why clients cannot share a pass, or None if they can.
+
+    We run two clients together and alone, because some layers put the batch on another axis.
+    """
     if not module.partly_frozen:
         return "with finetune=all, clients have no frozen part to share"
+    if isinstance(module.encoder, TextEncoder) and not module.encoder.ignores_padding:
+        return "padding changes its output, so texts of different lengths cannot share a pass"
     generator = torch.Generator().manual_seed(0)
     x = module.encoder.sample(4).unflatten(0, (2, 2))
     tensors = {
