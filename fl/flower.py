@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from logging import INFO, WARNING
 from typing import Any
@@ -10,7 +11,6 @@ import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
-from flwr.serverapp.exception import InconsistentMessageReplies
 from flwr.serverapp.strategy import FedAvg
 from flwr.serverapp.strategy.strategy_utils import validate_message_reply_consistency
 
@@ -23,12 +23,13 @@ __all__ = ["Defended"]
 class Defended(FedAvg):
     """Flower's FedAvg, with a defense in place of the mean.
 
-    Clients reply as they would to FedAvg: with their model's state dict and `num-examples`. A reply
-    that is missing or malformed counts as a non-finite update, so it cannot stop the run.
+    Clients reply as they would to FedAvg: with the arrays that they were sent, and `num-examples`.
+    A reply that is missing or malformed counts as a non-finite update, so it cannot stop the run.
 
     Args:
         defense: A name, a mapping with `name` and parameters, or a list of stages.
-        model: A model of the clients' architecture. The weights come from Flower.
+        model: A model of the clients' architecture. The arrays that Flower exchanges may be its
+            whole state dict or a part, such as peft's adapters. The rest is taken from this model.
         auxiliary, server_update, embedding, input_shape, seed: As in `fl.aggregate`.
         **options: Those of Flower's FedAvg, such as `min_train_nodes`.
     """
@@ -59,6 +60,8 @@ class Defended(FedAvg):
         """By round, the sampled nodes that had no part in the aggregate."""
         self._defense, self._model = defense, copy.deepcopy(model)
         self._sampled: list[int] = []
+        self._names: dict[str, str] = {}
+        """For each array that is exchanged, its name in the model's state dict."""
         self._arguments: dict[str, Any] = {
             "auxiliary": auxiliary,
             "server_update": server_update,
@@ -70,10 +73,14 @@ class Defended(FedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        try:
-            self._model.load_state_dict(arrays.to_torch_state_dict())
-        except RuntimeError as error:
-            raise InputError(f"The arrays must be the model's state dict. {error}") from None
+        sent = arrays.to_torch_state_dict()
+        self._names = _names_in(self._model, sent)
+        self._model.load_state_dict({self._names[key]: sent[key] for key in sent}, strict=False)
+        # A parameter that clients do not exchange has no part in an update.
+        tensors = self._model.state_dict(keep_vars=True)
+        exchanged = {tensors[name] for name in self._names.values()}
+        for parameter in set(self._model.parameters()) - exchanged:
+            parameter.requires_grad_(False)
         messages = list(super().configure_train(server_round, arrays, config, grid))
         self._sampled = sorted(message.metadata.dst_node_id for message in messages)
         return messages
@@ -101,10 +108,11 @@ class Defended(FedAvg):
         metrics = self._metrics([by_node[node].content for node, kept in verdicts.items() if kept])
         metrics["rejected"] = len(self.rejected[server_round])
         assert result.state_dict is not None  # There is a model.
-        return ArrayRecord(result.state_dict), metrics
+        arrays = {key: result.state_dict[name] for key, name in self._names.items()}
+        return ArrayRecord(arrays), metrics
 
     def _read(self, node: int, reply: Message | None) -> tuple[dict[str, torch.Tensor], float]:
-        """A reply's state dict and example count, or NaNs in place of an unusable one."""
+        """Return a reply's whole state dict and example count. An unusable reply gives NaNs."""
         expected = self._model.state_dict()
         try:
             if reply is None or reply.has_error():
@@ -114,14 +122,17 @@ class Defended(FedAvg):
             sent, size = arrays.to_torch_state_dict(), metrics[self.weighted_by_key]
             if isinstance(size, list) or not 1 <= size < 2**31:
                 raise ValueError(f"{self.weighted_by_key} is {size}")
-            state = {name: sent[name].to(value) for name, value in expected.items()}
-            if any(state[name].shape != value.shape for name, value in expected.items()):
+            received = {name: sent[key].to(expected[name]) for key, name in self._names.items()}
+            if any(value.shape != expected[name].shape for name, value in received.items()):
                 raise ValueError("an array has the wrong shape")
-        except (ValueError, KeyError, TypeError, EOFError) as error:
+        except Exception as error:  # On damaged bytes, np.load raises errors of many types.
             log(WARNING, "aggregate_train: Rejected node %d: %r", node, error)
             nan = torch.tensor(math.nan)
             return {name: nan.to(v.device).expand(v.shape) for name, v in expected.items()}, 1
-        return state, size
+        # A tied parameter has several names, of which clients may send only one.
+        tensors = self._model.state_dict(keep_vars=True)
+        by_tensor = {tensors[name]: value for name, value in received.items()}
+        return {name: by_tensor.get(tensors[name], expected[name]) for name in expected}, size
 
     def _metrics(self, kept: list[RecordDict]) -> MetricRecord:
         """The kept clients' own metrics, combined as FedAvg does it."""
@@ -129,6 +140,35 @@ class Defended(FedAvg):
             try:
                 validate_message_reply_consistency(kept, self.weighted_by_key, False)
                 return self.train_metrics_aggr_fn(kept, self.weighted_by_key)
-            except (InconsistentMessageReplies, ValueError, TypeError) as error:
+            except Exception as error:  # Clients choose the keys, types and sizes of metrics.
                 log(WARNING, "aggregate_train: Left out the clients' metrics: %s", error)
         return MetricRecord()
+
+
+def _names_in(model: torch.nn.Module, arrays: dict[str, torch.Tensor]) -> dict[str, str]:
+    """Return the name in the model's state dict of each array.
+
+    Arrays have those names, or the shorter ones under which peft saves adapters. If they were
+    given as a list, Flower has numbered them, and we go by their order.
+    """
+    state = model.state_dict()
+    whole = {name: name for name in state}
+    trainable = {name: name for name, p in model.named_parameters() if p.requires_grad}
+    namings = [whole, trainable]
+    if hasattr(model, "peft_config"):
+        from peft import get_peft_model_state_dict
+
+        at = {tensor.data_ptr(): name for name, tensor in state.items()}
+        adapters = get_peft_model_state_dict(model, save_embedding_layers=False)
+        namings.insert(1, {key: at[tensor.data_ptr()] for key, tensor in adapters.items()})
+    known = dict(ChainMap(*namings))
+    if all(map(str.isdecimal, arrays)):
+        listed = next((one.values() for one in namings if len(one) == len(arrays)), ())
+        known |= {str(position): name for position, name in enumerate(listed)}
+    for key, array in arrays.items():
+        if key not in known or array.shape != state[known[key]].shape:
+            raise InputError(
+                f"The model has no tensor '{key}' of shape {tuple(array.shape)}. The arrays must "
+                "be its state dict, a part of that, or its peft adapters."
+            )
+    return {key: known[key] for key in arrays}

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -18,7 +20,8 @@ OFFLINE = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 os.environ.update(OFFLINE)  # Flower reads these when it is imported.
 pytest.importorskip("flwr")
 
-from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict  # noqa: E402
+from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict  # noqa: E402
+from flwr.serverapp.strategy import FedAvg  # noqa: E402
 from flwr.supercore.task_identity import TaskIdentity  # noqa: E402
 
 from fl.flower import Defended  # noqa: E402
@@ -52,11 +55,27 @@ def sends(change, size=10, **metrics):
     )
 
 
+def sends_bytes(data):
+    arrays = ArrayRecord({"weight": Array("float32", (1, 1), "numpy.ndarray", data)})
+    return lambda _: RecordDict({"arrays": arrays, "metrics": MetricRecord({"num-examples": 10})})
+
+
+def header_of(shape):
+    file = io.BytesIO()
+    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    return file.getvalue()
+
+
 @pytest.fixture
-def moved(monkeypatch):
-    """Run Flower's own loop; give the strategy, and how far the model moved."""
+def in_a_task(monkeypatch):
     for name in ("_run_id", "_node_id", "_task_id"):
         monkeypatch.setattr(TaskIdentity, name, 1)
+
+
+@pytest.fixture
+def moved(in_a_task):
+    """Run Flower's own loop; give the strategy, and how far the model moved."""
 
     def run(defense, nodes, rounds=1):
         model = torch.nn.Linear(1, 1, bias=False)
@@ -86,6 +105,10 @@ def test_a_stateful_defense_remembers_across_rounds(moved):
         lambda _: RecordDict(),
         lambda _: Error(0, "crashed"),
         lambda _: None,
+        sends_bytes(b"PK\x03\x04 is how a zip file begins"),
+        sends_bytes(b"\x93NUMPY\x01\x00\x08\x00{'a': (\n"),
+        sends_bytes(header_of((2**55,))),
+        sends_bytes(header_of((2**70,))),
     ],
 )
 def test_an_unusable_reply_is_rejected_and_the_run_goes_on(moved, bad):
@@ -98,6 +121,35 @@ def test_an_unusable_reply_is_rejected_and_the_run_goes_on(moved, bad):
 def test_clients_that_disagree_on_their_metrics_do_not_stop_the_run(moved):
     nodes = [sends(lambda v: v + 1, loss=1.0), sends(lambda v: v + 3, other=[1.0])]
     assert moved("fedavg", nodes)[1] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize("part", ["adapters", "trainable", "whole"])
+def test_clients_may_exchange_what_they_would_under_fedavg(in_a_task, part, listed):
+    peft = pytest.importorskip("peft", reason="needs the extra hf")
+    layers = torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3))
+    config = peft.LoraConfig(r=2, target_modules=["0"], modules_to_save=["2"])
+    model = layers if part == "whole" else peft.get_peft_model(layers, config)
+    sent = {name: p.detach() for name, p in model.named_parameters() if p.requires_grad}
+    sent = peft.get_peft_model_state_dict(model) if part == "adapters" else sent
+    arrays = ArrayRecord([tensor.numpy() for tensor in sent.values()] if listed else sent)
+    options = {"min_train_nodes": 3, "fraction_evaluate": 0}
+    honest = [sends(lambda v: 2 * v + 1)] * 3
+    want = FedAvg(**options).start(LocalGrid(honest), arrays, 2)
+    attacked = LocalGrid([*honest, sends(lambda v: v - 100), lambda _: None])
+    got = Defended("median", model, **options).start(attacked, arrays, 2)
+    torch.testing.assert_close(got.arrays.to_torch_state_dict(), want.arrays.to_torch_state_dict())
+
+
+def test_a_layer_that_clients_keep_to_themselves_is_no_part_of_an_update(in_a_task):
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.BatchNorm1d(1))
+    sent = model[0].state_dict(prefix="0.")
+    strategy = Defended("fedavg", model, fraction_evaluate=0)
+    grid = LocalGrid([sends(lambda v: v + 1), sends(lambda v: v + 3)])
+    got = strategy.start(grid, ArrayRecord(sent), 1).arrays.to_torch_state_dict()
+    torch.testing.assert_close(dict(got), {name: value + 2 for name, value in sent.items()})
+    with pytest.raises(InputError, match="no tensor 'weight' of shape"):
+        strategy.start(grid, ArrayRecord(model[0].state_dict()), 1)
 
 
 def test_what_a_flower_server_cannot_do_is_refused_at_once():
