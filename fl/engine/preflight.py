@@ -10,7 +10,7 @@ from fl.models.building import build_for
 from fl.models.network import Network
 from fl.models.pretrained import files
 from fl.settings import hub
-from fl.settings.limits import check_client_memory
+from fl.settings.limits import check_client_memory, check_updates_fit
 from fl.settings.method import with_parts
 from fl.settings.schema import Settings, affecting
 from fl.store.folder import CellFolder
@@ -19,6 +19,8 @@ from fl.store.folder import CellFolder
 def network_for(s: Settings, shape: tuple[int, ...], classes: int, device: torch.device) -> Network:
     network = build_for(s, shape, classes, device)
     check_network(s, network)
+    gpu_bytes = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None
+    check_updates_fit(s, network.size, gpu_bytes)
     return network
 
 

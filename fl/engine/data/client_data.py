@@ -13,6 +13,7 @@ from fl.data.examples import Dataset, Examples
 from fl.data.partition import client_order
 from fl.data.shared import split_for
 from fl.errors import InputError
+from fl.settings.limits import check_draws
 from fl.settings.schema import Settings
 
 
@@ -27,6 +28,7 @@ class ClientData:
         self.own = self.partition.clients
         """Each client's examples, as positions in the training set."""
         self.sizes = np.array([len(held) for held in self.own])
+        check_draws(s, int(self.sizes.max()))
         self.pool = self.partition.pool
         self.attackers, self.benign = np.split(client_order(s), [s.population_attackers])
 
