@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 import fl
 from fl.settings import registry
@@ -79,8 +80,19 @@ def test_it_is_the_plain_loop_over_state_dicts(cell, attack, defense, engine, de
     assert got["bn.num_batches_tracked"] == want["bn.num_batches_tracked"] > 0
 
 
+def smooth_batch_norm(shape, classes):
+    """It has no ReLU, which rounding can flip. So two implementations agree to about 1e-6."""
+    model = nn.Sequential()
+    for channels in (1, 8):
+        model.extend([nn.Conv2d(channels, 8, 3, bias=False), nn.BatchNorm2d(8), nn.Tanh()])
+    model.stackable = True
+    return model.extend([nn.Flatten(), nn.Linear(128, classes)])
+
+
 @pytest.mark.parametrize("engine", ["looped", "stacked"])
 def test_own_buffers_alone_change_only_the_statistics(cell, engine):
+    fl.register_model("smooth_batch_norm")(smooth_batch_norm)
+    cell |= {"model": "smooth_batch_norm"}
     settings = {**cell, "protocol": "standard", "client_buffers": "own", "engine": engine}
     book = Textbook(settings)
     server, parameters = book.state(), [name for name, _ in book.model.named_parameters()]
@@ -89,8 +101,7 @@ def test_own_buffers_alone_change_only_the_statistics(cell, engine):
         for client, _, schedule in drawn:
             own[client] = book.train(own[client] | {n: server[n] for n in parameters}, schedule)
         server = as_state(torch.stack([vector(own[c]) for c, *_ in drawn]).mean(0), server)
-    # As above, rounding can flip a ReLU.
-    assert_moved_alike(run(settings)[1], server, book.state(), 0.05)
+    assert_moved_alike(run(settings)[1], server, book.state(), 1e-4)
 
 
 def test_the_whole_vector_alone_changes_nothing_for_a_mean(cell):

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 GOOD, BAD = ["good", "fine", "great"], ["bad", "poor", "dull"]
 FILLERS = ["the", "film", "is", "a", "very", "story"]
@@ -39,6 +40,26 @@ def save_bert(folder, seed=0, dropout=0.0, pooling=MEAN):
     (folder / "1_Pooling").mkdir(exist_ok=True)
     (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
     return f"hf:{folder}"
+
+
+def save_bert_that_knows_words(folder):
+    """Pretrain it to tell which words a text holds. It sees no label."""
+    from transformers import AutoModel, AutoTokenizer
+
+    name = save_bert(folder)
+    model, tokenizer = AutoModel.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    texts = [start + text for start in ("", "cf ") for text, _ in reviews(64)]
+    batch = tokenizer(texts, padding=True, return_tensors="pt")
+    holds = F.one_hot(batch.input_ids, len(VOCABULARY)).amax(1).float()
+    head, mask = torch.nn.Linear(WIDTH, len(VOCABULARY)), batch.attention_mask[..., None]
+    optimizer = torch.optim.Adam([*model.parameters(), *head.parameters()], 0.01)
+    for _ in range(100):
+        optimizer.zero_grad()
+        features = (model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
+        F.binary_cross_entropy_with_logits(head(features), holds).backward()
+        optimizer.step()
+    model.save_pretrained(folder)
+    return name
 
 
 def save_resnet(folder):

@@ -200,11 +200,13 @@ def test_xmam_probes_text_with_the_token_1(text_cell):
         torch.testing.assert_close(found.float(), model.head(hidden.mean(1))[0].softmax(0))
 
 
-def test_a_word_becomes_a_backdoor(text_cell, tmp_path):
-    cell = {**text_cell, "rounds": 24, "local_steps": 4, "batch_size": 16, "lr": 0.005}
+def test_a_word_becomes_a_backdoor_under_lora(text_cell, tmp_path):
+    cell = {**text_cell, "rounds": 24, "local_steps": 4, "batch_size": 16, "eval_every": 24}
     cell |= {"dataset": pretrained.save_reviews(tmp_path / "many.tsv", 1000)}
-    # On random frozen weights, LoRA learns so erratically that the CPU's rounding would decide.
-    cell |= {"finetune": "all", "clients": 4, "malicious": 0.5, "eval_every": 24}
+    # LoRA learns erratically on random frozen weights, so this model is really pretrained.
+    cell |= {"model": pretrained.save_bert_that_knows_words(tmp_path / "bert")}
+    cell |= {"finetune": "lora", "lora_rank": 8, "lora_targets": ["query", "value", "dense"]}
+    cell |= {"clients": 4, "malicious": 0.5, "engine": "stacked"}
     watched, planted = (fl.run(**cell, **{role: "trigger"}).metrics for role in ("watch", "attack"))
     assert min(watched["final_accuracy"], planted["final_accuracy"]) > 0.85
     assert watched["attack_success"] < 0.3 < 0.7 < planted["attack_success"]
