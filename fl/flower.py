@@ -59,6 +59,7 @@ class Defended(FedAvg):
         self.rejected: dict[int, list[int]] = {}
         """By round, the sampled nodes that had no part in the aggregate."""
         self._defense, self._model = defense, copy.deepcopy(model)
+        self._trainable = [p for p in self._model.parameters() if p.requires_grad]
         self._sampled: list[int] = []
         self._names: dict[str, str] = {}
         """For each array that is exchanged, its name in the model's state dict."""
@@ -79,8 +80,8 @@ class Defended(FedAvg):
         # A parameter that clients do not exchange has no part in an update.
         tensors = self._model.state_dict(keep_vars=True)
         exchanged = {tensors[name] for name in self._names.values()}
-        for parameter in set(self._model.parameters()) - exchanged:
-            parameter.requires_grad_(False)
+        for parameter in self._trainable:
+            parameter.requires_grad_(parameter in exchanged)
         messages = list(super().configure_train(server_round, arrays, config, grid))
         self._sampled = sorted(message.metadata.dst_node_id for message in messages)
         return messages

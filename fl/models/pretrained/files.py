@@ -69,8 +69,10 @@ def _cached_timm(repository: str, revision: str | None) -> Path:
 
 def revision(name: str, data_dir: Path) -> str | None:
     """Return the hub's commit that the model was downloaded from, or None if we did not do that."""
+    if not hub.is_prefixed(name) or hub.own_folder(name):
+        return None
     file = hub.folder_of("model", name, data_dir) / _REVISION
-    return file.read_text() if hub.is_prefixed(name) and file.exists() else None
+    return file.read_text() if file.exists() else None
 
 
 def sentence_pooling(folder: Path) -> str | None:
