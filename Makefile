@@ -6,7 +6,7 @@ OR_NONE = $(if $(PYTEST_ARGS),|| [ $$? = 5 ])
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs floors
 
 demo: .venv/.installed
 	.venv/bin/snakemake --cores all demo
@@ -20,6 +20,9 @@ lint: .venv/.installed-dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+floors:
+	$(PYTHON) tests/floors.py
 
 docs: .venv/.installed
 	.venv/bin/python docs/generate.py

@@ -158,6 +158,8 @@ def configured(device: torch.device, threads: int) -> Iterator[None]:
     """Set PyTorch up for repeatable training, and give the caller's state back afterwards."""
     cudnn = torch.backends.cudnn
     before = torch.get_num_threads(), cudnn.benchmark, cudnn.deterministic
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
     torch.set_num_threads(threads)
     cudnn.benchmark, cudnn.deterministic = False, True
     gpus = [device] if device.type == "cuda" else []
@@ -166,8 +168,13 @@ def configured(device: torch.device, threads: int) -> Iterator[None]:
             torch.cuda.device(device if gpus else -1),
             global_generators(*gpus),
             true_float32(),
+            # A notebook may call `fl.run` from within the opposite of any of these.
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast(device.type, enabled=False),
         ):
             yield
     finally:
+        torch.set_default_dtype(dtype)
         torch.set_num_threads(before[0])
         cudnn.benchmark, cudnn.deterministic = before[1:]

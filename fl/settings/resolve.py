@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from fl.errors import InputError
 from fl.settings import hub, registry
 from fl.settings.limits import check_limits
@@ -16,6 +18,7 @@ from fl.settings.server import Privacy, ServerOptimizer
 from fl.settings.values import Strict, respelled, spelling, validated
 
 _METHODS = {"attack": "attack", "watch": "attack", "defense": "defense"}
+_WHOLE = TypeAdapter(int)
 _DEFAULT_METHODS = {"attack": "none", "defense": "fedavg"}
 _GROUPS: dict[str, type[Strict]] = {"server_optimizer": ServerOptimizer, "dp": Privacy}
 """Settings that are no attack or defense, but have parameters."""
@@ -29,9 +32,9 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     for one, other in (("local_steps", "local_epochs"), ("local_epochs", "local_steps")):
         if given.get(one) is not None and other not in given:
             values[other] = None
-    if "per_round" not in given and isinstance(values.get("clients"), int):
+    if "per_round" not in given and (clients := _whole_number(values.get("clients"))):
         usual = values.get("per_round", Settings.model_fields["per_round"].default)
-        values["per_round"] = max(1, min(usual, values["clients"]))
+        values["per_round"] = max(1, min(usual, clients))
     if isinstance(values.get("init_from"), Mapping):
         inherited = {key: value for key, value in given.items() if is_inherited(key)}
         values["init_from"] = resolve({**inherited, "malicious": 0, **values["init_from"]})
@@ -76,6 +79,14 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     if plain.preset == "xmam" and methods["attack"].name == "none" and "watch" not in given:
         methods["watch"] = registry.build("attack", "trigger", context)
     return plain.model_copy(update=methods)
+
+
+def _whole_number(value: Any) -> int | None:
+    """Read a number as the schema will, such as "20" or 20.0. The schema reports any other."""
+    try:
+        return _WHOLE.validate_python(value)
+    except ValidationError:
+        return None
 
 
 def _partial_rounds(s: Settings) -> str | None:

@@ -61,21 +61,21 @@ class Settings(Strict):
     """The sound reading of that paper, or what its released code does."""
 
     dataset: Annotated[str, Affects("source", "cost")] = "digits"
-    """A name, the path of an .npz, a CSV table or a folder, or `hf:NAME_OR_FOLDER`."""
+    """A name, the path of an .npz, a table or a folder, or `hf:NAME_OR_FOLDER`."""
     data_dir: Annotated[Path, Affects("runtime", "source", "model")] = Path("data")
     """Where named data sets and pretrained models are read from and downloaded to."""
     label_column: Annotated[str, Affects("reading")] = "label"
-    """The label column of a CSV table."""
+    """The label column of a table."""
     client_column: Annotated[str | None, Affects("reading")] = None
-    """The CSV column that names each row's client, for a natural partition."""
+    """The column that names each row's client, for a natural partition."""
     text_column: Annotated[str | None, Affects("reading")] = None
     """The column whose text is the input. It needs a model of text, `hf:NAME`."""
     max_tokens: Annotated[int, Field(gt=0, le=2**15), Affects("model")] = 128
     """A longer text loses its end. The model's special tokens count."""
     ignore_columns: Annotated[tuple[str, ...], Affects("reading")] = ()
-    """CSV columns that are no features, such as an id."""
+    """Columns that are no features, such as an id."""
     accept_columns: Annotated[tuple[str, ...], Affects("runtime", "source")] = ()
-    """CSV columns to take as they are read, though they look like an id or misread numbers."""
+    """Columns to take as they are read, though they look like an id or misread numbers."""
     test_share: Annotated[Share, Field(gt=0, lt=1), Affects("reading")] = 0.2
     """The share held out for testing when the data has no test split."""
     image_size: Annotated[PositiveInt, Affects("reading")] = 32
@@ -143,7 +143,7 @@ class Settings(Strict):
     lora_alpha: Annotated[PositiveFloat, Affects("lora")] = 8.0
     """LoRA's α."""
     lora_targets: Annotated[tuple[str, ...], Affects("lora")] = ()
-    """How the names of the layers with LoRA end. By default attention's query and value."""
+    """How the names of the layers with LoRA end. By default peft's own targets."""
     lora_frozen_a: Annotated[bool, Affects("lora")] = False
     """Train only B, so that the mean of the clients' factors gives the mean of their products."""
     input_size: Annotated[Annotated[int, Field(gt=0, le=4096)] | None, Affects("model")] = None

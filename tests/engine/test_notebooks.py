@@ -2,6 +2,7 @@ import pickle
 import re
 import runpy
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -160,3 +161,23 @@ def test_a_pretraining_that_may_read_a_variable_is_repeated(trained):
     for _ in range(2):
         fl.run(**SMALL | {"model": "live_net", "init_from": {"rounds": 2}})
     assert trained.count(2) == 4
+
+
+@contextmanager
+def in_float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu"), in_float64]
+)
+def test_the_callers_mode_of_torch_changes_nothing(tiny, mode):
+    cell = tiny | {"attack": "lie", "defense": "fltrust"}
+    with mode():
+        inside = fl.run(**cell)
+    assert inside.weights_sha256 == fl.run(**cell).weights_sha256

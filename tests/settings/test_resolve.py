@@ -74,3 +74,8 @@ def test_shares_of_a_count_are_exact():
         for total in (10, 50, 100, 500):
             assert floor_share(percent / 100, total) == percent * total // 100
             assert round_share(percent / 100, total) == (percent * total + 50) // 100
+
+
+@pytest.mark.parametrize("clients", [20, "20", 20.0])
+def test_few_clients_lower_per_round_however_their_number_is_written(clients):
+    assert resolve({"clients": clients}).per_round == 20
