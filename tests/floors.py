@@ -29,7 +29,7 @@ figures: {curves: {}}
 
 def main(environment, project):
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    venv.create(environment, with_pip=True)
+    venv.create(environment, symlinks=True, with_pip=True)
 
     def run(*words):
         print("+", *words, flush=True)
