@@ -65,8 +65,9 @@ def sbatch_options(asked: Resources, allocation: Allocation | None = None) -> Op
         "cpus-per-task": asked.cpus,
         "mem": memory_mb,
         "time": minutes,
-        # It lets SLURM cut a grown request down to the partition's limit.
-        "time-min": asked.minutes if minutes > asked.minutes else None,
+        # With it, SLURM refuses a grown request above the partition's limit, and we ask for less.
+        # A lower minimum would let its backfill cut the job down to the time that was too short.
+        "time-min": minutes if minutes > asked.minutes else None,
         "nodes": 1,
         "ntasks": 1,
         "requeue": True,
