@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).parents[1]
-SMALL = ("clients=12", "per_round=10", "rounds=2", "local_steps=1", "malicious=0.2")
+SMALL = ("clients=12", "per_round=12", "rounds=2", "local_steps=1", "malicious=0.2")
 TABLES = """
 import pandas, sklearn.datasets
 table = sklearn.datasets.load_wine(as_frame=True).frame.rename(columns={"target": "label"})
@@ -41,7 +41,7 @@ def main(environment, project):
     run("-c", TABLES)
     defenses = "defense=[fedgram,xmam,flame,fldetector]"
     run("-m", "fl", "sweep", *SMALL, defenses, "attack=trigger", "--name=images")
-    run("-m", "fl", "sweep", *SMALL, "dataset=[wine.csv,wine.xlsx,wine.parquet]", "--name=tables")
+    run("-m", "fl", "sweep", *SMALL, "dataset=[wine.csv,wine.xlsx,wine.parquet]", "--name=wines")
     run("-m", "fl", "report")
     (project / "mine.yaml").write_text(STUDY)
     run("-m", "snakemake", "--cores=2", "--config", "study=mine.yaml")
