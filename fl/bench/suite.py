@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from fl import __version__
-from fl.bench import lora, methods, peer_rules, rounds
+from fl.bench import lora, methods, peer_rules, rounds, small
 from fl.bench.workloads import Bench
 from fl.engine.hardware import configured, hardware_name, pick_device
 from fl.engine.runner.output import peak_memory_mb
@@ -20,6 +20,7 @@ from fl.files import write_json
 SECTIONS = {
     "cross_device": rounds.cross_device,
     "demo": rounds.demo,
+    "small": small.rounds,
     "population": rounds.population,
     "cross_silo": rounds.cross_silo,
     "lora": lora.short_texts,

@@ -14,7 +14,7 @@ def command(
     only: Annotated[
         str,
         typer.Option(
-            help="Sections, with commas between: cross_device, demo, population, cross_silo, "
+            help="Sections, with commas between: cross_device, demo, small, population, cross_silo, "
             "lora, lora_full, attacks, screening, rules. By default all."
         ),
     ] = "",
