@@ -20,13 +20,16 @@ if TYPE_CHECKING:
     from fl.launch.sweep import sweep
     from fl.report.load.plugin_metrics import register_metric
     from fl.report.load.summary import load
+    from fl.settings.ranges import Choice, Range
     from fl.settings.registry import register, register_dataset, register_model
 
 _HOMES = {
     "Attack": "fl.attacks.base",
+    "Choice": "fl.settings.ranges",
     "Defense": "fl.defenses.base",
     "InputError": "fl.errors",
     "LearnedBackdoor": "fl.attacks.learned",
+    "Range": "fl.settings.ranges",
     "Server": "fl.defenses.base",
     "Updates": "fl.defenses.updates",
     "View": "fl.attacks.base",
@@ -42,9 +45,11 @@ _HOMES = {
 
 __all__ = [
     "Attack",
+    "Choice",
     "Defense",
     "InputError",
     "LearnedBackdoor",
+    "Range",
     "Server",
     "Updates",
     "View",

@@ -15,6 +15,7 @@ LAYERS = [
     ("attacks", "flower"),
     ("metrics", "scheduler"),
     ("store",),
+    ("tuning",),
     ("engine", "studies"),
     ("report", "bench"),
     ("launch",),

@@ -9,6 +9,7 @@ from fl.audit.scope import Scope
 from fl.errors import InputError
 from fl.report.load.axes import text
 from fl.settings import registry
+from fl.settings.imports import own_modules
 from fl.settings.method import Method
 from fl.store.identity import Cell
 
@@ -31,6 +32,7 @@ _SELF_TUNED = (
     *("krum_adaptive", "xmam_adaptive", "impostor"),
 )
 """The attacks that search for their own strength, so the audit does not vary it."""
+NOT_ASKED = "Not asked for."
 
 
 @dataclass(frozen=True)
@@ -62,21 +64,24 @@ class Suite:
     attacks: list[AttackConfig]
     left_out: dict[str, str]
     """For each attack that is not tried, the reason."""
+    own: Sequence[str] = ()
+    """The names of those that are tried and come from the user's `plugins`."""
 
 
 def suite_for(scope: Scope, only: Sequence[str] = (), skip: Sequence[str] = ()) -> Suite:
     """Build the suite from the attacks in `only`, or from all attacks, without those in `skip`.
 
-    An attack that cannot run with these settings is left out, or is an error if `only` names it.
+    The user's own attacks join it whatever `only` says. An attack that cannot run with these
+    settings is left out, or is an error if `only` names it.
     """
     asked, skipped = ({registry.lookup("attack", n).name for n in names} for names in (only, skip))
-    attacks, left_out = [], {}
+    attacks, left_out, own = [], {}, _own_attacks(scope)
     for entry in registry.entries("attack"):
         name = entry.name
         if not entry.value.hostile:
             continue
-        if name in skipped or (asked and name not in asked):
-            left_out[name] = "Not asked for."
+        if name in skipped or (asked and name not in asked | own):
+            left_out[name] = NOT_ASKED
             continue
         try:
             attack = Cell.of({**scope.given, "attack": name}).settings.attack
@@ -85,7 +90,7 @@ def suite_for(scope: Scope, only: Sequence[str] = (), skip: Sequence[str] = ()) 
                 raise
             left_out[name] = str(error)
             continue
-        if attack.files() and name not in asked:
+        if attack.files() and name not in asked | own:
             left_out[name] = "It needs a data set of its own, so it runs only with --attack."
             continue
         backdoor = entry.value.backdoor_test is not Attack.backdoor_test
@@ -96,7 +101,16 @@ def suite_for(scope: Scope, only: Sequence[str] = (), skip: Sequence[str] = ()) 
         ]
     if not attacks:
         raise InputError("No attack is left to try.")
-    return Suite(attacks, left_out)
+    return Suite(attacks, left_out, sorted(own & {attack.name for attack in attacks}))
+
+
+def _own_attacks(scope: Scope) -> set[str]:
+    """Return the names of the attacks in the files of `plugins`, or in modules that they import."""
+    files = {path.resolve() for path in scope.settings.plugins}
+    files |= {module.resolve() for path in files for module in own_modules(path).values()}
+    return {
+        one.name for one in registry.entries("attack") if one.origin and one.origin.file in files
+    }
 
 
 def _strengths(attack: Method, scope: Scope) -> list[float | None]:

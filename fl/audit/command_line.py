@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from fl.audit.attack_suite import Suite, suite_for
+from fl.audit.attack_suite import NOT_ASKED, Suite, suite_for
 from fl.audit.benchmark import Tier
 from fl.audit.scope import FULL, QUICK, Scope
 from fl.errors import InputError
@@ -31,14 +31,15 @@ class AuditRequest:
         only: Sequence[str] = (),
         skip: Sequence[str] = (),
         shares: Sequence[float] = (),
+        tuned: bool = False,
     ) -> Self:
         """Read the command line's words and options.
 
         If only defenses are given, the audit is the benchmark. If settings or the search are
         changed, it starts from the benchmark's settings only when `tier_name` is given.
         """
-        defenses, given = _split(words)
-        deciding = any(
+        defenses, given = split_words(words, "audit")
+        deciding = tuned or any(
             key not in affecting("runtime") and not str(key).startswith("defense.") for key in given
         )
         changed = bool(deciding or full or only or skip or shares)
@@ -53,7 +54,10 @@ class AuditRequest:
             return cls(scope, suite_for(scope, only, skip), None)
         suite = suite_for(scope, tier.attacks, skip)
         reason = "Not in this tier's suite."
-        left_out = {n: reason if n not in tier.attacks else r for n, r in suite.left_out.items()}
+        left_out = {
+            name: reason if name not in tier.attacks and why == NOT_ASKED else why
+            for name, why in suite.left_out.items()
+        }
         return cls(scope, replace(suite, left_out=left_out), None if changed else tier)
 
 
@@ -63,7 +67,7 @@ def _over(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, An
     return {key: value for key, value in settings.items() if key != rival} | dict(given)
 
 
-def _split(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
+def split_words(words: Sequence[str], command: str) -> tuple[list[Any], dict[str, Any]]:
     """Split the words into defenses and settings.
 
     The defenses come first, then optionally a cell's file, then assignments.
@@ -71,7 +75,7 @@ def _split(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
     count = next((i for i, word in enumerate(words) if not _is_defense(word, i)), len(words))
     if not count:
         raise InputError(
-            f"Name the defense before the settings, as in: fl audit fedgram {words[0]}"
+            f"Name the defense before the settings, as in: fl {command} fedgram {words[0]}"
         )
     specs = [parse_assignments([f"defense={word}"])["defense"] for word in words[:count]]
     return specs, read_arguments(words[count:])

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from fl.report.tables.subtables import subtables_of
 from fl.settings.schema import affecting
 from fl.store.identity import slug
 from fl.studies.study import read_study
+from fl.tuning.protocol import label_of
 
 _MAX_NAMED = 3
 """The most defenses in a folder's name."""
@@ -37,6 +38,8 @@ class SavedAudit:
     headings: list[str]
     ranked: list[tuple[str, list[TableCell]]]
     """The leaderboard's rows without the controls, the best first."""
+    own_attacks: dict[str, list[str]]
+    """The user's own `attacks`, the defenses that they ran `against`, and those `not_against`."""
 
     def rank(self, audit: Audit) -> int | None:
         """Return the audited defense's rank, counted from 1, or None if it is a control."""
@@ -73,6 +76,8 @@ def write(audits: Sequence[Audit], tier: Tier | None, results: Path) -> SavedAud
     about = (
         f"An audit of {', '.join(scope.defenses)}. {tier.content['description'] if tier else ''}"
     )
+    own = _own_attacks(audits[0], cells)
+    about = f"{about.strip()} {describe_own_attacks(own)}"
     content = study_file.content_of(scope, cells, audits[0].tolerance, about.strip())
     if tier and "names" in tier.content:
         content["names"] = tier.content["names"]
@@ -93,7 +98,31 @@ def write(audits: Sequence[Audit], tier: Tier | None, results: Path) -> SavedAud
     ranked = [
         (labels[0], table_cells) for labels, table_cells in layout.body if labels[0] not in CONTROLS
     ]
-    return SavedAudit(folder, benchmark, [header[0] for header in layout.headers], ranked)
+    return SavedAudit(folder, benchmark, [header[0] for header in layout.headers], ranked, own)
+
+
+def _own_attacks(audit: Audit, cells: study_file.Cells) -> dict[str, list[str]]:
+    """Tell which defenses faced the user's attacks. The benchmark's stored rivals did not."""
+    scope, names = audit.scope, list(audit.suite.own)
+    if not names:
+        return {"attacks": [], "against": [], "not_against": []}
+    specs = (scope.at_share(spec, scope.settings.malicious) for spec in scope.defenses.values())
+    audited = {*CONTROLS, *map(label_of, specs)}
+    ranked = dict.fromkeys(label_of(cell["defense"]) for cell in cells["unattacked"])
+    rivals = [label for label in ranked if label not in audited]
+    return {"attacks": names, "against": list(scope.defenses), "not_against": rivals}
+
+
+def describe_own_attacks(own: Mapping[str, list[str]]) -> str:
+    if not own["attacks"]:
+        return ""
+    ran = f"Your own attacks ({', '.join(own['attacks'])}) ran against {', '.join(own['against'])}."
+    if not own["not_against"]:
+        return ran
+    return (
+        f"{ran} They did not run against the {len(own['not_against'])} stored rivals, whose worst "
+        "cases may therefore be too high. To try a rival, audit it too."
+    )
 
 
 def record(path: Path, audits: Sequence[Audit], results: Path) -> dict[str, Any]:
@@ -110,14 +139,15 @@ def record(path: Path, audits: Sequence[Audit], results: Path) -> dict[str, Any]
 def _name(audit: Audit, tier: Tier | None) -> str:
     """Name the audit's folder.
 
-    A run of the default tier on a few plainly named defenses is named after them. Any other audit
-    also gets a hash, so that different audits never share a folder.
+    A run of the default tier's own suite on a few plainly named defenses is named after them. Any
+    other audit also gets a hash, so that different audits never share a folder.
     """
     scope, labels = audit.scope, list(audit.scope.defenses)
     name = "-".join(["audit", *map(slug, labels[:_MAX_NAMED])])
     plain = len(labels) <= _MAX_NAMED and all(label == slug(label) for label in labels)
-    if tier and tier.name == "mnist" and plain:
+    if tier and tier.name == "mnist" and plain and not audit.suite.own:
         return name
     given = {key: value for key, value in scope.given.items() if key not in affecting("runtime")}
     asked = [labels, given, scope.shares, scope.depth, audit.suite.attacks]
+    asked += [scope.protocol.model_dump()] if scope.protocol else []
     return f"{name}-{hashlib.sha256(json.dumps(asked, default=str).encode()).hexdigest()[:6]}"

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fl.audit.attack_suite import AttackConfig
-from fl.audit.scope import Scope
+from fl.audit.scope import ORACLE, Scope
 from fl.errors import InputError
 from fl.store.identity import Cell, plain_id
 from fl.store.status import FINISHED
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
 
 Train = Callable[[list[dict[str, Any]]], "pd.DataFrame"]
 """A function like `fl.sweep`: it trains the unfinished cells and returns a row for every cell."""
-
-
-ORACLE = "oracle"
 
 
 class Matchup(NamedTuple):
@@ -35,7 +32,7 @@ class Matchup(NamedTuple):
     """The `attack_stop` that the audit sets to measure a backdoor's lifespan."""
 
     def settings(self, scope: Scope) -> dict[str, Any]:
-        """Return the settings in which this matchup's cells differ from the scope's."""
+        """Return the settings in which this matchup's cells differ from the scope's, untuned."""
         defense = scope.at_share(scope.defenses.get(self.defense, ORACLE), self.share)
         own = {"defense": defense, "attack": self.attack.spec}
         if self.share != scope.settings.malicious:
@@ -78,7 +75,10 @@ def measure(
 ) -> dict[Matchup, Score]:
     """Train every matchup on these seeds, in one batch, and return the scores."""
     cells = {
-        matchup: [{**scope.given, **matchup.settings(scope), "seed": seed} for seed in seeds]
+        matchup: [
+            {**scope.given, **matchup.settings(scope), **scope.chosen(matchup.defense), "seed": s}
+            for s in seeds
+        ]
         for matchup in matchups
     }
     if not cells:

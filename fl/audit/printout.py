@@ -8,7 +8,7 @@ from statistics import stdev
 from typing import Any
 
 from fl.audit.attack_suite import SHORTENED
-from fl.audit.leaderboard import SavedAudit
+from fl.audit.leaderboard import SavedAudit, describe_own_attacks
 from fl.audit.matchups import Score
 from fl.audit.procedure import MAX_BACKDOOR_LOSS, AttackResult, Audit
 from fl.report.load.axes import text
@@ -36,6 +36,7 @@ def as_json(audits: Sequence[Audit], saved: SavedAudit) -> str:
         "format": 1,
         **(each[0] if len(each) == 1 else {"audits": each}),
         "benchmark": saved.benchmark,
+        "own_attacks": saved.own_attacks,
         "leaderboard": saved.standings(),
         "study": saved.folder.name,
         "caveat": CAVEAT,
@@ -45,7 +46,8 @@ def as_json(audits: Sequence[Audit], saved: SavedAudit) -> str:
 
 def _audit(audit: Audit) -> dict[str, Any]:
     scope = audit.scope
-    stored = Cell.of({**scope.given, "defense": scope.defenses[audit.defense]}).stored_settings()
+    own = {"defense": scope.defenses[audit.defense], **scope.chosen(audit.defense)}
+    stored = Cell.of({**scope.given, **own}).stored_settings()
     varied = {"attack", "watch", "defense", "seed"}
     return {
         "defense": stored["defense"],
@@ -54,6 +56,7 @@ def _audit(audit: Audit) -> dict[str, Any]:
             for key, value in stored.items()
             if key not in {*affecting("runtime"), *varied}
         },
+        "tuning": scope.tuning.get(audit.defense),
         "search_seeds": list(scope.search_seeds),
         "report_seeds": list(scope.report_seeds),
         "worst": _finding(audit.worst),
@@ -119,6 +122,13 @@ def _heading(audit: Audit, saved: SavedAudit) -> Iterator[str]:
         f"Attacks: {len(attacks)} ({len(audit.suite.attacks)} with their forms and the strengths "
         f"{' and '.join(map(text, depth.strengths))}): {', '.join(attacks)}."
     )
+    if own := describe_own_attacks(saved.own_attacks):
+        yield _wrapped(own)
+    if protocol := scope.protocol:
+        yield _wrapped(
+            f"Each defense and the oracle were tuned first, with {protocol.budget} draws, under "
+            f"these attacks: {', '.join(protocol.attacks)}. The chosen values replace those above."
+        )
     yield _wrapped(
         f"All are tried for {scope.trial_rounds} rounds, and the worst {depth.finalists} and the "
         f"best {depth.backdoors} backdoors for {s.rounds}. Chosen on {_seeds(scope.search_seeds)}, "
@@ -138,10 +148,10 @@ def _leaderboard(audits: Sequence[Audit], saved: SavedAudit) -> Iterator[str]:
     for rank, (label, table_cells) in enumerate(saved.ranked, 1):
         if rank <= _LEADERS or any(abs(rank - own) <= 1 for own in ranks):
             rows.append((str(rank), label, *(table_cell.number for table_cell in table_cells)))
-    return _aligned(rows)
+    return aligned(rows)
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
@@ -167,6 +177,9 @@ def _verdicts(audit: Audit, saved: SavedAudit) -> Iterator[str]:
         broken = f"{_percent(audit.breaks_at)} attackers{holds}"
     rule = f"over {100 * audit.tolerance:g} points below oracle, or diverged"
     yield f"Defense              {audit.defense}"
+    if search := audit.scope.tuning.get(audit.defense):
+        values = search["trials"][search["winner"]]["values"]
+        yield f"Tuned to             {' '.join(f'{k}={text(v)}' for k, v in values.items())}"
     if (rank := saved.rank(audit)) and len(saved.ranked) > 1:
         yield f"Rank                 {rank} of {len(saved.ranked)}, by the worst case"
     yield f"Worst attack         {worst.matchup.attack}, accuracy {_accuracy(worst.score)}"
@@ -182,7 +195,7 @@ def _table(audit: Audit) -> Iterator[str]:
         scores = _accuracy(found.score), _accuracy(found.oracle)
         verdict = "broken" if found.breaks(audit.tolerance) else ""
         rows.append((_percent(share), str(found.matchup.attack), *scores, verdict))
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def _limits(audits: Sequence[Audit], saved: SavedAudit) -> Iterator[str]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from fl.audit.attack_suite import AttackConfig, Suite
-from fl.audit.matchups import ORACLE, Matchup, Score, Train, measure
-from fl.audit.scope import Scope
+from fl.audit.matchups import Matchup, Score, Train, measure
+from fl.audit.scope import ORACLE, Scope
 from fl.errors import InputError
 
 NO_ATTACK = AttackConfig("none")

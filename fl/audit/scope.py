@@ -1,16 +1,20 @@
 """What an audit covers: the defenses, the other settings, the shares of attackers and the seeds."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from fl.errors import InputError
+from fl.launch.tune import tune
 from fl.settings import registry
 from fl.settings.schema import Settings
 from fl.settings.values import spelling
 from fl.store.identity import Cell
 from fl.studies.study import about
+from fl.tuning.protocol import Protocol, label_of, spelled
 
+ORACLE = "oracle"
 SHARES = (0.1, 0.2, 0.3, 0.4)
 _USUAL_SHARE = 0.2
 _MIN_TRIAL_ROUNDS = 50
@@ -57,6 +61,10 @@ class Scope:
     depth: Depth
     fixed_tolerance: bool = False
     """Whether `f` and `drop` stay at 30% whatever the share, as the benchmark's rivals had them."""
+    protocol: Protocol | None = None
+    """How the defenses were tuned, if they were."""
+    tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What `fl tune` found for each of them and for the oracle, by label."""
 
     @classmethod
     def of(
@@ -67,23 +75,34 @@ class Scope:
         shares: Sequence[float] = (),
     ) -> Self:
         """Check every defense at every share before anything is trained."""
-        parameters = {key: value for key, value in given.items() if str(key).startswith("defense.")}
-        given = {key: value for key, value in given.items() if key not in parameters}
-        for owner in (str(key).split(".")[0] for key in given):
+        for owner in (str(k).split(".")[0] for k in given if not str(k).startswith("defense.")):
             if owner in _SET_BY_THE_AUDIT:
                 raise InputError(f"An audit sets '{owner}' itself. {_SET_BY_THE_AUDIT[owner]}.")
-        given = {"malicious": _USUAL_SHARE, **_digits_size(given), **given}
-        for defense in defenses:  # This loads the plugins, too.
-            Cell.of({**given, "defense": defense, **parameters})
-        specs = [_spelled(defense, parameters) for defense in defenses]
+        specs, given = labelled(
+            defenses, {"malicious": _USUAL_SHARE, **_digits_size(given), **given}
+        )
         settings = Cell.of(given).settings
         tried = tuple(sorted({settings.malicious, *(shares or SHARES)}))
         for share in tried:
             with about(f"At the attacker share {share:g} (see malicious= and --share)"):
-                for spec in specs:
+                for spec in specs.values():
                     cell = Cell.of({**given, "defense": spec, "malicious": share})
                     _check_attackers(cell.settings)
-        return cls(given, {label_of(spec): spec for spec in specs}, settings, tried, depth)
+        return cls(given, specs, settings, tried, depth)
+
+    def tuned(
+        self, protocol: Protocol, results: Path, train: Callable[[list[dict[str, Any]]], object]
+    ) -> Self:
+        """Tune the defenses and the oracle at the main share. Return the scope with the choices."""
+        if used := {*self.search_seeds, *self.report_seeds}.intersection(protocol.tuning_seeds):
+            raise InputError(f"The seed {min(used)} is kept for tuning. Start from another seed.")
+        protocol = protocol.model_copy(update={"share": self.settings.malicious})
+        found = tune({**self.defenses, ORACLE: ORACLE}, self.given, protocol, results, train)
+        return replace(self, protocol=protocol, tuning=found)
+
+    def chosen(self, defense: str) -> Mapping[str, Any]:
+        """Return the settings that tuning chose for the defense with this label, if any."""
+        return self.tuning[defense]["chosen"] if self.tuning else {}
 
     def at_share(self, defense: Any, share: float) -> Any:
         """Return the setting `defense` for the cells with this share of attackers."""
@@ -119,24 +138,19 @@ class Scope:
         return self.settings.attack_start - 1 + attacked
 
 
-def label_of(spec: Any) -> str:
-    """A method's setting as `name`, `name(key=value)` or `a+b`."""
-    if isinstance(spec, str):
-        return spec
-    if spec["name"] == "chain":
-        return "+".join(map(label_of, spec["stages"]))
-    parameters = ", ".join(f"{key}={value}" for key, value in spec.items() if key != "name")
-    return f"{spec['name']}({parameters})" if parameters else spec["name"]
+def labelled(
+    defenses: Sequence[Any], given: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Check the defenses, and move settings such as `defense.f` into each of them.
 
-
-def _spelled(defense: Any, parameters: Mapping[str, Any]) -> Any:
-    """Merge a defense and its `defense.*` parameters into one value, under its registered name."""
-    spec = registry.as_mapping("defense", defense)
-    spec |= {key.removeprefix("defense."): value for key, value in parameters.items()}
-    spec["name"] = registry.lookup("defense", spec["name"]).name
-    if spec["name"] == "chain":
-        spec["stages"] = [_spelled(stage, {}) for stage in spec["stages"]]
-    return spec if len(spec) > 1 else spec["name"]
+    Return the defenses by their labels, and the other settings.
+    """
+    parameters = {key: value for key, value in given.items() if str(key).startswith("defense.")}
+    others = {key: value for key, value in given.items() if key not in parameters}
+    for defense in defenses:  # This loads the plugins, too.
+        Cell.of({**others, "defense": defense, **parameters})
+    specs = [spelled("defense", defense, parameters) for defense in defenses]
+    return {label_of(spec): spec for spec in specs}, others
 
 
 def _pinned(spec: Any, usual: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:

@@ -7,11 +7,12 @@ from typing import Any
 
 import yaml
 
-from fl.audit.matchups import ORACLE, Matchup
+from fl.audit.matchups import Matchup
 from fl.audit.procedure import MAX_BACKDOOR_LOSS, NO_ATTACK, Audit, control
-from fl.audit.scope import Scope, label_of
+from fl.audit.scope import ORACLE, Scope
 from fl.files import atomic
 from fl.report.formats.spreadsheet import to_csv
+from fl.tuning.protocol import label_of
 
 Cells = dict[str, list[dict[str, Any]]]
 """The settings of some cells, by the name of their grid."""
@@ -103,6 +104,7 @@ def content_of(
     return {
         "description": description,
         "settings": dict(scope.given),
+        **({"tune": scope.protocol.model_dump(mode="json")} if scope.protocol else {}),
         "searched": [grid for grid in cells if grid != "unattacked"],
         "tables": tables,
         "figures": {

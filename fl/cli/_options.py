@@ -2,12 +2,31 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fl.errors import InputError, unknown
 
+if TYPE_CHECKING:
+    from fl.tuning.protocol import Protocol
+
+Defenses = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="DEFENSE... [CELL.yaml] [KEY=VALUE]...",
+        help="A defense is a name, or a chain such as clip+median.",
+    ),
+]
+Budget = Annotated[int | None, typer.Option(help="Draws of tuning for each defense. By default 8.")]
+Against = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ATTACK", help="Tune against this attack too. May be repeated."),
+]
+Fixed = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SETTING", help="Do not tune lr, or worker_momentum. May be repeated."),
+]
 Studies = Annotated[list[str] | None, typer.Argument(help="Studies by name. By default all.")]
 Results = Annotated[Path, typer.Option(help="The results folder.")]
 Workers = Annotated[
@@ -30,6 +49,18 @@ def slurm_request(slurm: bool, resources: list[str] | None) -> dict[str, Any] | 
     if resources and not slurm:
         raise InputError("--resource needs --slurm.")
     return parse_assignments(resources or ()) if slurm else False
+
+
+def tuning_protocol(
+    budget: int | None, against: list[str] | None, fixed: list[str] | None, **more: Any
+) -> "Protocol":
+    """Turn --budget, --against and --fixed into what `tune` holds in a study."""
+    from fl.settings.reading import parse_assignments
+    from fl.tuning.protocol import Protocol
+
+    attacks = [parse_assignments([f"attack={word}"])["attack"] for word in against or ()]
+    given = {"against": attacks, "fixed": fixed or (), **more}
+    return Protocol.of(given if budget is None else given | {"budget": budget})
 
 
 def each_manifest(

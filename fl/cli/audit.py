@@ -5,17 +5,23 @@ from typing import Annotated
 
 import typer
 
-from fl.cli._options import RerunStale, Resources, Results, Slurm, Workers, slurm_request
+from fl.cli._options import (
+    Against,
+    Budget,
+    Defenses,
+    Fixed,
+    RerunStale,
+    Resources,
+    Results,
+    Slurm,
+    Workers,
+    slurm_request,
+    tuning_protocol,
+)
 
 
 def command(
-    words: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="DEFENSE... [CELL.yaml] [KEY=VALUE]...",
-            help="A defense is a name, or a chain such as clip+median.",
-        ),
-    ],
+    words: Defenses,
     benchmark: Annotated[
         str | None,
         typer.Option(metavar="TIER", help="Start from this tier's settings: mnist or cifar10."),
@@ -24,7 +30,7 @@ def command(
         bool, typer.Option("--quick/--full", help="--full tries more strengths and seeds.")
     ] = True,
     attack: Annotated[
-        list[str] | None, typer.Option(help="Try only this attack. May be repeated.")
+        list[str] | None, typer.Option(help="Try only this attack and your own. May be repeated.")
     ] = None,
     skip: Annotated[
         list[str] | None, typer.Option(help="Leave this attack out. May be repeated.")
@@ -36,6 +42,12 @@ def command(
     tolerance: Annotated[
         float, typer.Option(help="The accuracy below oracle's, as a fraction, that is a break.")
     ] = 0.1,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Tune the defenses first, as `fl tune` does.")
+    ] = False,
+    budget: Budget = None,
+    against: Against = None,
+    fixed: Fixed = None,
     json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
     results: Results = Path("results"),
     workers: Workers = None,
@@ -59,10 +71,16 @@ def command(
 
     if not 0 <= tolerance < 1:
         raise InputError(f"--tolerance cannot be {tolerance:g}: for 10 points, give 0.1.")
+    if not tune and (budget is not None or against or fixed):
+        raise InputError("--budget, --against and --fixed need --tune.")
+    protocol = tuning_protocol(budget, against, fixed) if tune else None
     where = slurm_request(slurm, resource)
     train = borrowing(results, workers=workers, slurm=where, rerun_stale=rerun_stale)
     with redirect_stdout(sys.stderr):  # A plugin may print.
-        asked = AuditRequest.of(words, benchmark, not quick, attack or (), skip or (), share or ())
-        audits = audit(asked.scope, asked.suite, tolerance, train)
+        asked = AuditRequest.of(
+            words, benchmark, not quick, attack or (), skip or (), share or (), tune
+        )
+        scope = asked.scope.tuned(protocol, results, train) if protocol else asked.scope
+        audits = audit(scope, asked.suite, tolerance, train)
         written = write(audits, asked.tier, results)
     print(as_json(audits, written) if json else as_text(audits, written))

@@ -44,6 +44,10 @@ def _lines(study: dict[str, Any]) -> Iterator[str]:
         f"{count:,} {state}" for state, count in counts.items() if count or state not in _RARE
     )
     yield f"{study['name']}: {counted(len(study['cells']))}: {shown}"
+    if searches := study.get("tuning"):
+        waiting = [search["defense"] for search in searches if search["draw"] is None]
+        names = f"; waiting for the draws of {', '.join(dict.fromkeys(waiting))}" if waiting else ""
+        yield f"  tuning: {len(searches) - len(waiting)} of {len(searches)} choices made{names}"
     yield f"  spent: {duration(study['seconds_spent'])}"
     if counts["done"] + counts["diverged"] < len(study["cells"]):
         yield f"  left (estimate): {Estimate(**study['estimate_left'])}"

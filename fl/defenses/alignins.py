@@ -13,6 +13,7 @@ from fl.defenses.fedavg import FedAvg
 from fl.defenses.numerics import cosines_with, lowest, sign_sums
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import Share, floor_share
 
@@ -22,9 +23,9 @@ class _Inspecting(Defense):
 
     top: Annotated[Share, Field(gt=0)] = 0.3
     """The share of an update's coordinates, the largest in magnitude, whose signs count."""
-    cosine_radius: PositiveFloat = 1.0
+    cosine_radius: Annotated[PositiveFloat, Range(0.3, 3, log=True)] = 1.0
     """The paper's λc: how far from the median the cosine may lie, in standard deviations."""
-    sign_radius: PositiveFloat = 1.0
+    sign_radius: Annotated[PositiveFloat, Range(0.3, 3, log=True)] = 1.0
     """The paper's λs: the same for the share of agreeing signs."""
 
 

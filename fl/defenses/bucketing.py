@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Annotated
 
 from pydantic import PositiveInt
 
@@ -11,6 +12,7 @@ from fl.defenses.base import Defense, Server
 from fl.defenses.trimmed_mean import ThenTrimmed
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 
@@ -29,7 +31,7 @@ class Buckets(Defense):
     kind = "filter"
     origin_free = True
 
-    size: PositiveInt = 2
+    size: Annotated[PositiveInt, Range(1, 3)] = 2
     """Updates in a group."""
 
     def survivors(self, n: int) -> int:
@@ -80,7 +82,7 @@ class Bucketing(ThenTrimmed):
     aliases = ("bucket",)
     traits = ("coordinate_wise",)
 
-    size: PositiveInt = 2
+    size: Annotated[PositiveInt, Range(1, 3)] = 2
     """Updates in a group."""
 
     def first(self) -> Defense:

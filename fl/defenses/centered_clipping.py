@@ -1,11 +1,14 @@
 from __future__ import annotations
 
+from typing import Annotated
+
 from pydantic import PositiveInt
 
 from fl.defenses.base import Defense, Server
 from fl.defenses.clipping import Bound, bound_of
 from fl.defenses.numerics import clip_factors, combination, norms
 from fl.defenses.updates import Updates
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 
@@ -30,9 +33,9 @@ class CenteredClipping(Defense):
     name = "centered_clipping"
     kind = "reduce"
 
-    tau: Bound = "median"
+    tau: Annotated[Bound, Range(0.01, 10, log=True)] = "median"
     """A number, or the `median`, `lower_median` or `mean` of the distances from v."""
-    steps: PositiveInt = 1
+    steps: Annotated[PositiveInt, Range(1, 5)] = 1
     """Steps in each round."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import PositiveFloat
 
@@ -14,6 +14,7 @@ from fl.defenses.numerics import clip_factors, norms, scaled
 from fl.defenses.updates import Updates
 from fl.lazy import torch
 from fl.settings.method import Context
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 Bound = PositiveFloat | Literal["median", "lower_median", "mean"]
@@ -48,7 +49,7 @@ class Clip(Defense):
 
     bound: Bound = "median"
     """A number, or the `median`, `lower_median` or `mean` norm of the updates that arrive."""
-    factor: PositiveFloat = 1.0
+    factor: Annotated[PositiveFloat, Range(0.25, 4, log=True)] = 1.0
     """The multiple of that bound."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
@@ -73,7 +74,7 @@ class NormBound(Composite):
 
     name = "norm_bound"
 
-    factor: PositiveFloat = 1.7
+    factor: Annotated[PositiveFloat, Range(0.25, 4, log=True)] = 1.7
     """The multiple of the median norm."""
 
     def parts(self) -> tuple[Defense, ...]:
@@ -96,7 +97,7 @@ class NDC(Composite):
 
     name = "ndc"
 
-    bound: Bound = 2.0
+    bound: Annotated[Bound, Range(0.03, 10, log=True)] = 2.0
     """As in `clip`. `mean` under `protocol: authors`."""
 
     @classmethod

@@ -12,6 +12,7 @@ from fl.defenses.numerics import column_blocks, combination, finite_rows, norms
 from fl.defenses.soft_filters import fade, trusted
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -50,9 +51,9 @@ class Compass(Defense):
 
     decay: Decay = 0.9
     """The factor by which the reference directions decay in each round."""
-    memory: Decay = 0.7
+    memory: Annotated[Decay, Range(0.3, 0.95)] = 0.7
     """The factor by which a client's record decays each time that it takes part."""
-    tolerance: PositiveFloat = 1.25
+    tolerance: Annotated[PositiveFloat, Range(0.6, 2.5, log=True)] = 1.25
     """The factor on the scores at which weights fall."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:

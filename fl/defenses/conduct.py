@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from pydantic import PositiveFloat
 
 from fl.defenses.base import Defense, Server
@@ -11,6 +13,7 @@ from fl.defenses.numerics import column_blocks, cosines_with
 from fl.defenses.soft_filters import fade, trusted
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 _DECAY = 0.9
@@ -49,9 +52,9 @@ class Conduct(Defense):
     name = "conduct"
     kind = "filter"
 
-    memory: Decay = 0.9
+    memory: Annotated[Decay, Range(0.5, 0.95)] = 0.9
     """The factor by which a client's record decays each time that it takes part."""
-    tolerance: PositiveFloat = 1.0
+    tolerance: Annotated[PositiveFloat, Range(0.5, 2, log=True)] = 1.0
     """The factor on the scores at which weights fall."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:

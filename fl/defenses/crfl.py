@@ -16,6 +16,7 @@ from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _MAX_VOTER_BYTES = 8e9
 class _Ball(Defense):
     """The parameters that CRFL shares with its clipping."""
 
-    radius: PositiveFloat = 28.0
+    radius: Annotated[PositiveFloat, Range(0.25, 4, log=True, relative=True)] = 28.0
     """The bound on the model's norm in round 1. 107 for ResNet-18."""
     growth: NonNegativeFloat = 1.5
     """What the bound gains in each round. 22.5 for ResNet-18."""
@@ -85,7 +86,7 @@ class CRFL(Composite, _Ball):
     name = "crfl"
     traits = ("bounds_model",)
 
-    sigma: NonNegativeFloat = 5e-5
+    sigma: Annotated[NonNegativeFloat, Range(1e-5, 1e-2, log=True)] = 5e-5
     """The standard deviation of the noise in each round. 1e-4 for ResNet-18."""
     votes: Annotated[int, Field(ge=0, le=10_000)] = 0
     """Noisy copies of the final model that vote on each test input: at most 10,000, and 8 GB."""

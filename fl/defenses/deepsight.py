@@ -11,6 +11,7 @@ from fl.defenses.numerics import clip_factors, cosines, norms
 from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import Share
 
@@ -60,7 +61,7 @@ class DeepSight(Defense):
     """Noise inputs in each set."""
     draws: PositiveInt = 3
     """Sets of noise."""
-    suspects: Annotated[Share, Field(gt=0)] = 1 / 3
+    suspects: Annotated[Share, Field(gt=0), Range(0.15, 0.6)] = 1 / 3
     """The share of suspects at which a cluster is rejected."""
 
     def check_network(self, network: Network) -> None:

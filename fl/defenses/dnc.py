@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from typing import Annotated
+
 from pydantic import PositiveFloat, PositiveInt
 
 from fl.defenses.assumed_attackers import Tolerant
@@ -11,6 +13,7 @@ from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import floor_share
 
@@ -20,7 +23,7 @@ class _Spectral(Tolerant):
 
     coordinates: PositiveInt = 10_000
     """Coordinates drawn in each pass; all of them if the model has no more."""
-    passes: PositiveInt = 1
+    passes: Annotated[PositiveInt, Range(1, 3)] = 1
     """Independent draws. An update must survive every one."""
     factor: PositiveFloat = 1.0
     """The multiple of f that each pass drops."""

@@ -10,6 +10,7 @@ from fl.defenses.base import Defense, Server
 from fl.defenses.numerics import cosines, cosines_with
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Choice, Range
 from fl.settings.registry import register
 
 
@@ -44,9 +45,9 @@ class FedRoLA(Defense):
     name = "fedrola"
     kind = "reduce"
 
-    similarity: Literal["pcsi", "lasi"] = "pcsi"
+    similarity: Annotated[Literal["pcsi", "lasi"], Choice("pcsi", "lasi")] = "pcsi"
     """How a client is scored on a layer."""
-    threshold: Annotated[float, Field(ge=-1, le=1)] = 0.9
+    threshold: Annotated[float, Field(ge=-1, le=1), Range(0.3, 0.99)] = 0.9
     """The score that earns a vote."""
     layers: PositiveInt = 3
     """Layers drawn in each round; all of them if the model has no more."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 from pydantic import NonNegativeFloat
 
@@ -13,6 +15,7 @@ from fl.defenses.noise import Noise
 from fl.defenses.numerics import cosines
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 
@@ -75,7 +78,7 @@ class FLAME(Composite):
 
     name = "flame"
 
-    noise: NonNegativeFloat = 0.001
+    noise: Annotated[NonNegativeFloat, Range(1e-5, 1e-2, log=True)] = 0.001
     """The paper's λ: the standard deviation of the noise as a multiple of S."""
 
     def parts(self) -> tuple[Defense, ...]:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import PositiveInt
@@ -19,6 +19,7 @@ from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import floor_share
 
@@ -67,7 +68,7 @@ class FLDetector(Defense):
     """
     start: PositiveInt = 50
     """Rounds before the first prediction."""
-    window: PositiveInt = 10
+    window: Annotated[PositiveInt, Range(5, 20)] = 10
     """The number of past rounds that H and the scores use."""
     restart: bool = True
     """Go back to the first model after the ban. False outside a simulation."""

@@ -1,12 +1,13 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from fl.defenses.base import Defense, Server
 from fl.defenses.inspection import head_spans
 from fl.defenses.numerics import cosines
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Choice
 from fl.settings.registry import register
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class FoolsGold(Defense):
     name = "foolsgold"
     kind = "reduce"
 
-    features: Literal["head", "all"] = "head"
+    features: Annotated[Literal["head", "all"], Choice("head", "all")] = "head"
     """What is summed: the last layer's weight matrix (`head`), or `all` of the update, which keeps
     a copy of the model for each client."""
 

@@ -1,12 +1,13 @@
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from fl.defenses.assumed_attackers import Tolerant
 from fl.defenses.base import Server
 from fl.defenses.numerics import by_columns, median, norms, trimmed_mean
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Choice, Range
 from fl.settings.registry import register
 from fl.settings.values import Share, floor_share
 
@@ -38,9 +39,11 @@ class FoundationFL(Tolerant):
     origin_free = True
     traits = ("coordinate_wise",)
 
-    copies: Share = 0.5
+    copies: Annotated[Share, Range(0.05, 0.6)] = 0.5
     """The number of copies, as a share of n."""
-    rule: Literal["trimmed_mean", "median"] = "trimmed_mean"
+    rule: Annotated[Literal["trimmed_mean", "median"], Choice("trimmed_mean", "median")] = (
+        "trimmed_mean"
+    )
     """What combines the updates and the copies. The median does not use f."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:

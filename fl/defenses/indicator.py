@@ -16,6 +16,7 @@ from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.models.training.objectives import StackObjective, Step, cross_entropies
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import Share, in_float32
 from fl.streams import torch_seed
@@ -37,7 +38,7 @@ class _Planting(Defense):
     """The server's initial learning rate."""
     distance_weight: NonNegativeFloat = 0.2
     """The factor on the distance from the global model in the server's loss."""
-    threshold: Annotated[Share, Field(gt=0)] = 0.95
+    threshold: Annotated[Share, Field(gt=0), Range(0.5, 0.95)] = 0.95
     """The score at which a client is rejected."""
 
 

@@ -9,6 +9,7 @@ from fl.defenses.base import Defense, Server
 from fl.defenses.numerics import clip_factors, column_blocks, norms
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import Share, floor_share
 
@@ -42,11 +43,11 @@ class LASA(Defense):
     name = "lasa"
     kind = "reduce"
 
-    sparsity: Annotated[Share, Field(lt=1)] = 0.3
+    sparsity: Annotated[Share, Field(lt=1), Range(0, 0.7)] = 0.3
     """The share of each update's weights that becomes 0."""
-    norm_radius: PositiveFloat = 1.0
+    norm_radius: Annotated[PositiveFloat, Range(0.5, 3, log=True)] = 1.0
     """The deviations by which a tensor's norm may differ from the median."""
-    sign_radius: PositiveFloat = 1.0
+    sign_radius: Annotated[PositiveFloat, Range(0.5, 3, log=True)] = 1.0
     """The same for its balance of signs."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Annotated
 
 from pydantic import PositiveFloat
 
@@ -17,6 +18,7 @@ from fl.defenses.numerics import (
 )
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 
@@ -33,7 +35,7 @@ class ClipLayers(Defense):
     name = "clip_layers"
     kind = "map"
 
-    factor: PositiveFloat = 1.25
+    factor: Annotated[PositiveFloat, Range(0.5, 3, log=True)] = 1.25
     """The multiple of the median norm."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
@@ -67,7 +69,7 @@ class ClipInputs(Defense):
     name = "clip_inputs"
     kind = "map"
 
-    factor: PositiveFloat = 3.0
+    factor: Annotated[PositiveFloat, Range(1, 8, log=True)] = 3.0
     """The multiple of that norm."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:

@@ -14,6 +14,7 @@ from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import Share, floor_share
 
@@ -24,7 +25,7 @@ _FEWEST = 4
 class _Keeping(Defense):
     """The parameter that Multi-Metrics shares with its filter."""
 
-    keep: Annotated[Share, Field(gt=0)] = 0.3
+    keep: Annotated[Share, Field(gt=0), Range(0.1, 0.7)] = 0.3
     """The share of the updates that is kept."""
 
 

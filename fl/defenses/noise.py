@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 from pydantic import NonNegativeFloat
 
@@ -7,6 +9,7 @@ from fl.defenses.base import Defense, Server
 from fl.defenses.numerics import norms
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.streams import torch_generator
 
@@ -31,7 +34,7 @@ class Noise(Defense):
     name = "noise"
     kind = "map"
 
-    sigma: NonNegativeFloat = 0.001
+    sigma: Annotated[NonNegativeFloat, Range(1e-5, 1e-2, log=True)] = 0.001
     """The standard deviation."""
     relative: bool = False
     """Multiply `sigma` by the bound of the last clipping or, with none, by the median norm."""

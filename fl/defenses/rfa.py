@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -10,6 +10,7 @@ from fl.defenses.numerics import CLOSE, combination, float32_products, inner_pro
 from fl.defenses.updates import Updates
 from fl.lazy import torch
 from fl.settings.method import Context
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 
@@ -48,7 +49,7 @@ class RFA(Defense):
     kind = "reduce"
     origin_free = True
 
-    nu: PositiveFloat = 1e-6
+    nu: Annotated[PositiveFloat, Range(1e-6, 1, log=True)] = 1e-6
     """The smoothing distance. 0.1 under `preset: xmam`."""
     steps: PositiveInt = 500
     """The most steps. 5 under `preset: xmam` with `protocol: authors`."""

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import NonNegativeInt
 
@@ -10,6 +10,7 @@ from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 
@@ -32,7 +33,7 @@ class RLR(Defense):
     name = "rlr"
     kind = "reduce"
 
-    theta: NonNegativeInt
+    theta: Annotated[NonNegativeInt, Range(0.1, 2, relative=True)]
     """The margin of signs that a coordinate needs. By default the expected attackers plus one."""
 
     @classmethod

@@ -1,10 +1,13 @@
 from __future__ import annotations
 
+from typing import Annotated
+
 from pydantic import PositiveFloat
 
 from fl.defenses.base import Defense, Server
 from fl.defenses.numerics import by_columns, sign_sums
 from fl.defenses.updates import Updates
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import power
 
@@ -29,7 +32,7 @@ class RSA(Defense):
     name = "rsa"
     kind = "reduce"
 
-    rate: PositiveFloat = 5e-5
+    rate: Annotated[PositiveFloat, Range(1e-5, 3e-2, log=True)] = 5e-5
     """The step before decay."""
     decay: PositiveFloat = 0.998
     """The factor on the step from one round to the next."""

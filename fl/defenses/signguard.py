@@ -13,6 +13,7 @@ from fl.defenses.base import Defense, Server
 from fl.defenses.numerics import clip_factors, column_blocks, norms
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import Share, floor_share
 
@@ -45,9 +46,9 @@ class SignGuard(Defense):
 
     lower: Annotated[float, Field(ge=0, le=1)] = 0.1
     """The shortest norm, as a multiple of the median."""
-    upper: Annotated[float, Field(ge=1)] = 3.0
+    upper: Annotated[float, Field(ge=1), Range(1.2, 5, log=True)] = 3.0
     """The longest norm, as a multiple of the median."""
-    window: Annotated[Share, Field(gt=0)] = 0.1
+    window: Annotated[Share, Field(gt=0), Range(0.05, 1, log=True)] = 0.1
     """The share of the coordinates, side by side, whose signs are counted."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:

@@ -11,6 +11,7 @@ from fl.defenses.base import Defense, Server
 from fl.defenses.numerics import clip_factors, cosines, norms
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 
@@ -38,7 +39,7 @@ class LengthFilter(Defense):
     name = "length_filter"
     kind = "filter"
 
-    factor: Annotated[float, Field(ge=1)] = 2.0
+    factor: Annotated[float, Field(ge=1), Range(1, 4, log=True)] = 2.0
     """The multiple of the median norm at which the weight starts to fall."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
@@ -62,7 +63,7 @@ class Lookalikes(Defense):
     name = "lookalikes"
     kind = "filter"
 
-    threshold: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    threshold: Annotated[float, Field(ge=0, lt=1), Range(0.2, 0.9)] = 0.5
     """The cosine above which two updates begin to count as one."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from typing import Annotated
+
 from pydantic import NonNegativeFloat
 
 from fl.defenses.base import Defense
@@ -7,6 +9,7 @@ from fl.defenses.chain import Composite
 from fl.defenses.clipping import Bound, Clip
 from fl.defenses.fedavg import FedAvg
 from fl.defenses.noise import Noise
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 
@@ -28,9 +31,9 @@ class WeakDP(Composite):
 
     name = "weak_dp"
 
-    bound: Bound = 2.0
+    bound: Annotated[Bound, Range(0.03, 10, log=True)] = 2.0
     """As in `clip`."""
-    sigma: NonNegativeFloat = 0.025
+    sigma: Annotated[NonNegativeFloat, Range(1e-5, 3e-2, log=True)] = 0.025
     """The standard deviation of the noise on the mean."""
 
     def parts(self) -> tuple[Defense, ...]:

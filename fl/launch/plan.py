@@ -17,10 +17,11 @@ from fl.store.placement import Store, claim
 from fl.store.status import FINISHED, CellStatus
 from fl.studies.cost import counted, estimate
 from fl.studies.manifest import check_replaces, manifest_files, placed
-from fl.studies.recorded import RecordedStudy
+from fl.studies.recorded import RecordedStudy, entries_of
 from fl.studies.slices import selects
 from fl.studies.status import entry_statuses
 from fl.studies.study import Study, about, with_parents
+from fl.studies.tuned import draw_ids, is_waiting
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Plan:
     studies: Sequence[Study]
     manifests: list[dict[str, Any]]
     entries: dict[str, dict[str, Any]]
-    """The manifests' cells and pretrainings, by id."""
+    """The manifests' cells, draws and pretrainings, by id."""
     states: dict[str, CellStatus]
     todo: list[Cell]
     """The cells to train, each pretraining before its children."""
@@ -38,6 +39,14 @@ class Plan:
     stamps: Mapping[str, int]
     """The `result_stamp` of each cell from just before its status was read, by id."""
     rerun_stale: bool
+    untuned: Collection[str] = ()
+    """Ids of cells that were asked for, but whose settings wait for the draws of tuning."""
+
+    @property
+    def tunes(self) -> bool:
+        """Whether draws are being trained, after which another plan will have more cells."""
+        draws = {entry["id"] for manifest in self.manifests for entry in manifest.get("draws", ())}
+        return bool(self.untuned and draws.intersection(self.awaited))
 
     @property
     def awaited(self) -> list[str]:
@@ -70,15 +79,18 @@ class Plan:
 
     def describe(self) -> Iterator[str]:
         for manifest in self.manifests:
-            ids = {cell["id"] for cell in manifest["cells"]}
-            counts = Counter(self.states[id].state for id in ids)
-            parts = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
-            yield f"Study {manifest['name']}: {counted(len(ids))} ({parts})."
+            yield f"Study {manifest['name']}: {self._counts(manifest['cells'])}."
+            if "draws" in manifest:
+                budget = manifest["tune"]["budget"]
+                yield f"Its tuning, with a budget of {budget}: {self._counts(manifest['draws'])}."
         if self.todo:
             cost = estimate(self.progress(c.id for c in self.todo), self.progress(self.states))
             yield f"To train: {counted(len(self.todo))}. Rough estimate: {cost}."
         else:
             yield "Nothing to train."
+        if self.untuned:
+            cost = estimate(self.progress(self.untuned), self.progress(self.states))
+            yield f"Waiting for tuning: {counted(len(self.untuned))}. Rough estimate: {cost}."
         notes = {
             "running": "being trained by another process",
             "stale": "stale",
@@ -89,6 +101,12 @@ class Plan:
                 yield f"Left out: {counted(len(ids_left))}, {notes[kind]}."
         if self.left_out["stale"] or self.left_out["blocked"]:
             yield "To retrain stale cells, add `--config rerun_stale=true` (`fl`: --rerun-stale)."
+
+    def _counts(self, entries: Iterable[Mapping[str, Any]]) -> str:
+        ids = {entry["id"] for entry in entries}
+        counts = Counter(self.states[id].state for id in ids)
+        parts = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
+        return f"{counted(len(ids))} ({parts})"
 
 
 def make_plan(
@@ -111,11 +129,17 @@ def make_plan(
     if names is not None:
         studies = [study for study in studies if study.name in names]
         manifests = [manifest for manifest in manifests if manifest["name"] in names]
-    cells = with_parents(cell for study in studies for cell in study.cells)
-    entries = {entry["id"]: entry for m in manifests for entry in (*m["parents"], *m["cells"])}
+    cells = with_parents(cell for study in studies for cell in (*study.draws, *study.cells))
+    entries = {entry["id"]: entry for m in manifests for entry in entries_of(m)}
     stamps = {id: cell_folder(results, id).result_stamp() for id in entries}
     states = entry_statuses(results, entries.values())
-    asked = {entry["id"] for m in manifests for entry in m["cells"] if selects(only or {}, entry)}
+    asked, untuned = set(), set()
+    for manifest in manifests:
+        selected = [entry for entry in manifest["cells"] if selects(only or {}, entry)]
+        asked |= {entry["id"] for entry in selected}
+        untuned |= {entry["id"] for entry in selected if is_waiting(entry)}
+        for search in {entry["search"] for entry in selected if is_waiting(entry)}:
+            asked |= draw_ids(manifest["searches"][search])
     if not asked:
         raise InputError(f"No cell matches the slice {only}.")
 
@@ -142,9 +166,20 @@ def make_plan(
                 left_out["blocked"].append(id)
         elif states[id].state in left_out:
             left_out[states[id].state].append(id)
-    check_runnable(todo.values())
+    # A fault in a cell that waits for tuning must show now, not after all the draws.
+    waiting = [
+        cell
+        for study, manifest in zip(studies, manifests, strict=True)
+        for cell, entry in zip(study.cells, manifest["cells"], strict=True)
+        if entry["id"] in untuned
+    ]
+    for cell in waiting:
+        check_files(cell)
+    check_runnable([*todo.values(), *waiting])
     work = list(todo.values())
-    return Plan(results, studies, manifests, entries, states, work, left_out, stamps, rerun_stale)
+    return Plan(
+        results, studies, manifests, entries, states, work, left_out, stamps, rerun_stale, untuned
+    )
 
 
 def _placed(studies: Sequence[Study], results: Path) -> tuple[list[Study], list[dict[str, Any]]]:

@@ -14,9 +14,10 @@ from fl.report.load.plugin_metrics import load_metrics
 from fl.report.load.rows import Row, read_rows
 from fl.report.load.summary import summary_records
 from fl.report.published import scoreboard, scoreboard_files
-from fl.report.spec import DEFAULT_TABLES, Report, read_report
+from fl.report.spec import APPENDIX, DEFAULT_TABLES, Report, read_report
+from fl.report.tables import tuning
 from fl.report.tables.layout import TableLayout, lay_out
-from fl.report.tables.names import Names
+from fl.report.tables.names import Names, TypedNames
 from fl.report.tables.subtables import subtables_of
 from fl.store.folder import CellFolder
 
@@ -40,7 +41,7 @@ def write_study(results: Path, manifest: Mapping[str, Any], *, figures: bool = T
     title_suffix += (
         " (as it last ran; its file has changed since)" if manifest.get("outdated") else ""
     )
-    tables = _write_tables(folder / "tables", report, rows, title_suffix)
+    tables = _write_tables(folder / "tables", manifest, report, rows, title_suffix)
     _write_scoreboard(results)
     if figures:
         from fl.report.figures import render
@@ -70,9 +71,24 @@ def drawn_arrays(results: Path, manifest: Mapping[str, Any]) -> list[Path]:
     return [file for file in files if CellFolder(file.parent).has(file)]
 
 
-def _write_tables(folder: Path, report: Report, rows: Sequence[Row], title_suffix: str) -> Tables:
+def _write_tables(
+    folder: Path,
+    manifest: Mapping[str, Any],
+    report: Report,
+    rows: Sequence[Row],
+    title_suffix: str,
+) -> Tables:
     tables: Tables = {}
-    files = {}
+    files: dict[str, bytes] = {}
+
+    def add_files(
+        name: str, printed: list[TableLayout], csv: str, width: str | None = None
+    ) -> None:
+        title, label = tables[name][0], f"{folder.parent.name}:{name}"
+        files[f"{name}.md"] = to_markdown(*tables[name]).encode()
+        files[f"{name}.tex"] = to_latex(title, printed, label, width).encode()
+        files[f"{name}.csv"] = csv.encode()
+
     for name, table in (report.tables or DEFAULT_TABLES).items():
         subtables = subtables_of(table, rows, report.published)
         optional = not report.tables and name != "accuracy"
@@ -83,11 +99,15 @@ def _write_tables(folder: Path, report: Report, rows: Sequence[Row], title_suffi
         title, names = (table.title or name) + title_suffix, Names(report.named(table).names)
         tables[name] = title, [lay_out(subtable, decimals=table.decimals) for subtable in subtables]
         printed = [lay_out(subtable, names, table.decimals) for subtable in subtables]
-        files[f"{name}.md"] = to_markdown(*tables[name]).encode()
-        files[f"{name}.tex"] = to_latex(
-            title, printed, f"{folder.parent.name}:{name}", table.width
-        ).encode()
-        files[f"{name}.csv"] = table_csv(subtables).encode()
+        add_files(name, printed, table_csv(subtables), table.width)
+    if "searches" in manifest:
+        records = tuning.appendix_records(manifest)
+        typed, printed = (
+            tuning.appendix_layouts(manifest, records, names)
+            for names in (TypedNames(), Names(report.names))
+        )
+        tables[APPENDIX] = tuning.TITLE + title_suffix, typed
+        add_files(APPENDIX, printed, to_csv(records, tuning.FIELDS))
     _replace_all(folder.parent, "tables", {f"tables/{name}": data for name, data in files.items()})
     return tables
 

@@ -236,6 +236,8 @@ DEFAULT_TABLES = {
 
 The first is always written, and each of the others only if some cell has a value for it.
 """
+APPENDIX = "tuning"
+"""The name of the table of ranges and choices, which every tuned study gets."""
 
 
 @dataclass(frozen=True)
@@ -286,6 +288,8 @@ def read_report(manifest: Mapping[str, Any]) -> Report:
         for number, entry in enumerate(_as_list(declared.get("inspect", [])), 1)
     ]
     tables = _by_name(Table, declared.get("tables", {}), study, "table")
+    if "searches" in manifest and APPENDIX in map(str.casefold, tables):
+        raise InputError(f"{study}: `tune` writes the table '{APPENDIX}'. Rename your own.")
     figures = _by_name(Figure, declared.get("figures", {}), study, "figure")
     names = _parsed(Presentation, {"names": declared.get("names", {})}, study).names
     if "published" not in declared:

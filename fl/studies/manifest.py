@@ -39,12 +39,16 @@ from fl.studies.study import (
     study_of,
     with_parents,
 )
+from fl.studies.tuned import choose, hold_back
 
 
 def manifest_of(study: Study, seen: Seen | None = None) -> dict[str, Any]:
-    own = {cell.id for cell in study.cells}
-    parents = [cell for cell in with_parents(study.cells).values() if cell.id not in own]
-    namesakes = _namesakes([*study.cells, *parents])
+    cells = [*study.cells, *study.draws]
+    # A tuned study's cell may be held back, so it cannot stand for a pretraining that equals it.
+    own = {cell.id for cell in study.cells if not study.tuning}
+    needed = with_parents(parent for cell in cells if (parent := cell.parent))
+    parents = [cell for cell in needed.values() if cell.id not in own]
+    namesakes = _namesakes([*cells, *parents])
 
     def entry(cell: Cell, grids: list[str]) -> dict[str, Any]:
         return {
@@ -54,7 +58,7 @@ def manifest_of(study: Study, seen: Seen | None = None) -> dict[str, Any]:
             "fingerprint": as_last_seen(cell, seen or {}),
         }
 
-    return {
+    manifest: dict[str, Any] = {
         "format": MANIFEST_FORMAT,
         "name": study.name,
         "description": study.description,
@@ -63,6 +67,13 @@ def manifest_of(study: Study, seen: Seen | None = None) -> dict[str, Any]:
         "cells": [entry(*pair) for pair in zip(study.cells, study.grids, strict=True)],
         "parents": [entry(cell, []) for cell in parents],
     }
+    if study.tuning:
+        manifest["tune"] = study.tuning.protocol.model_dump(mode="json", exclude={"against"})
+        manifest["searches"] = study.tuning.records(study.draws)
+        manifest["draws"] = [entry(cell, []) for cell in {c.id: c for c in study.draws}.values()]
+        for cell, (search, _) in zip(manifest["cells"], study.tuning.sources, strict=True):
+            cell |= {"search": search, "draw": None}
+    return manifest
 
 
 def _namesakes(cells: list[Cell]) -> set[str]:
@@ -94,15 +105,40 @@ def _told_apart(cell: Cell, namesakes: set[str]) -> dict[str, Any]:
 
 
 def placed(study: Study, store: Store, record: RecordedStudy) -> tuple[Study, dict[str, Any]]:
-    """Give the study's cells their ids in the store. Return that study and its manifest."""
-    study = replace(study, cells=[store.place(cell, record.seen) for cell in study.cells])
+    """Give the study's cells their ids in the store. Return that study and its manifest.
+
+    In a tuned study, the cells of each defense whose draws are finished get the chosen values.
+    """
+    cells, draws = (
+        [store.place(c, record.seen) for c in own] for own in (study.cells, study.draws)
+    )
+    study = replace(study, cells=cells, draws=draws)
+    manifest = _manifest_in(study, store, record)
+    if not (tuning := study.tuning):
+        return study, manifest
+    choose(record.results, manifest)
+    searches, cells = manifest["searches"], list(study.cells)
+    for at, (search, given) in enumerate(tuning.sources):
+        if (best := searches[search]["winner"]) is not None:
+            changes = tuning.searches[search].draws[best].changes
+            cells[at] = store.cell({**given, **changes}, record.seen)
+    if any(search["winner"] is not None for search in searches):
+        study = replace(study, cells=[store.place(cell, record.seen) for cell in cells])
+        manifest = _manifest_in(study, store, record) | {"searches": searches}
+    for entry in manifest["cells"]:
+        entry["draw"] = searches[entry["search"]]["winner"]
+    hold_back(manifest)
+    return study, manifest
+
+
+def _manifest_in(study: Study, store: Store, record: RecordedStudy) -> dict[str, Any]:
     manifest = manifest_of(study, record.seen)
     if not record.origin:
         migrate.keep_absent_digests(entries_of(record.manifest), entries_of(manifest))
     settle_absent(record.results, manifest)
     origin = origin_of(study, store.project)
     source = None if not origin["file"] or is_outside(origin["file"]) else f"../{origin['file']}"
-    return study, manifest | {"source": source, "origin": origin}
+    return manifest | {"source": source, "origin": origin}
 
 
 def check_replaces(record: RecordedStudy, study: Study, manifest: Mapping[str, Any]) -> None:
@@ -161,6 +197,9 @@ def current_manifest(results: Path, name: str) -> dict[str, Any]:
         _warn(f"{name} is shown as it last ran, since its file {Path(file).name} was not found.")
     refresh_digests(record, found)
     settle_absent(results, manifest)
+    if "searches" in manifest:
+        choose(results, manifest)
+        hold_back(manifest)
     return manifest
 
 

@@ -47,7 +47,7 @@ def origin_of(study: Study, project: Path) -> dict[str, Any]:
 def hints_file(results: Path, study: Study, manifest: Mapping[str, Any]) -> dict[Path, str]:
     """Return the cache that `RecordedStudy.hints` reads."""
     project = project_of(results)
-    cells = with_parents(study.cells).values()
+    cells = with_parents([*study.cells, *study.draws]).values()
     files = {file for cell in cells for file in cell.files.values()}
     files |= {module.file for cell in cells for module in cell.modules.values()}
     files |= {path for _, path in _downloads(study)}
@@ -150,7 +150,8 @@ def settle_absent(results: Path, manifest: Mapping[str, Any]) -> None:
 
 
 def _downloads(study: Study) -> set[tuple[str, Path]]:
-    return {pair for cell in with_parents(study.cells).values() for pair in cell.downloads.items()}
+    cells = with_parents([*study.cells, *study.draws]).values()
+    return {pair for cell in cells for pair in cell.downloads.items()}
 
 
 def _data_uses(

@@ -36,8 +36,9 @@ def read_recorded(results: Path, name: str) -> dict[str, Any]:
 
 
 def entries_of(manifest: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield the pretrainings and the cells of a manifest."""
+    """Yield the pretrainings, the draws of tuning and the reported cells of a manifest."""
     yield from manifest.get("parents", ())
+    yield from manifest.get("draws", ())
     yield from manifest.get("cells", ())
 
 

@@ -14,6 +14,7 @@ from fl.store.folder import cell_folder
 from fl.store.records import Submission, read_record
 from fl.store.status import FINISHED, CellState, CellStatus, cell_status
 from fl.studies.cost import counted, estimate
+from fl.studies.recorded import entries_of
 
 _LISTED = 20
 
@@ -55,12 +56,15 @@ def _is_installed(entry: registry.Entry, as_plugin: bool) -> bool:
 
 def study_progress(results: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Count a study's cells and pretrainings by state, list them, and estimate the time left."""
-    cells = {cell["id"]: cell for cell in (*manifest.get("parents", ()), *manifest["cells"])}
+    cells = {cell["id"]: cell for cell in entries_of(manifest)}
     states = entry_statuses(results, cells.values())
     known = [(cells[id]["settings"], state) for id, state in states.items()]
     counts = Counter(state.state for state in states.values())
+    searches = manifest.get("searches", ())
+    tuning = [{"defense": search["defense"], "draw": search["winner"]} for search in searches]
     return {
         "name": manifest["name"],
+        **({"tuning": tuning} if tuning else {}),
         "counts": {state: counts[state] for state in get_args(CellState)},
         "seconds_spent": sum(state.seconds for state in states.values()),
         "estimate_left": asdict(estimate((p for p in known if p[1].state not in FINISHED), known)),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,13 +21,16 @@ from fl.store.placement import Store
 from fl.studies.grids import Grid, check_size
 from fl.studies.paths import Anchor, with_paths
 from fl.studies.recorded import RecordedStudy
+from fl.studies.tuned import Tuning
+from fl.tuning.protocol import Protocol
+from fl.tuning.searches import Make, Point, searches_for
 
 RESERVED = ("all", "cells", "shared", "tables")
 """Folders of results/ and targets of the workflow."""
 REPORT_KEYS = ("tables", "figures", "inspect", "names", "searched")
 _GRID_KEYS = ("settings", "grid", "cells")
 _DEFINING = ("plugins", "settings", "grid", "grids")
-_KEYS = ("description", *_DEFINING, "published", *REPORT_KEYS)
+_KEYS = ("description", *_DEFINING, "tune", "published", *REPORT_KEYS)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class Study:
     """Where the paths in its file led. See `Anchor`."""
     given: Mapping[str, Any] = field(default_factory=dict)
     """The overrides with which to read its file again."""
+    tuning: Tuning | None = None
+    """If the study has `tune`, its `cells` get their chosen values when it is `placed`."""
+    draws: list[Cell] = field(default_factory=list)
+    """The cells from which those values are chosen."""
 
 
 def read_study(
@@ -82,7 +89,14 @@ def study_of(
         check_name(path.stem)
         check_keys(content)
         load_plugins(plugins_of(content, anchor))
-        cells, grids = expand(grids_of(content, anchor), overrides, cell_maker(record))
+        written, make = grids_of(content, anchor), cell_maker(record)
+        tuning: Tuning | None = None
+        draws: list[Cell] = []
+        if "tune" in content:
+            protocol = Protocol.of(content["tune"])
+            cells, grids, tuning, draws = expand_tuned(written, overrides, protocol, make)
+        else:
+            cells, grids = expand(written, overrides, make)
         report = report_of(content, path.parent)
     deciding = _deciding(overrides)
     return Study(
@@ -98,10 +112,12 @@ def study_of(
         given={
             key: overrides[key] for key in (*deciding, "data_dir", "plugins") if key in overrides
         },
+        tuning=tuning,
+        draws=draws,
     )
 
 
-def cell_maker(record: RecordedStudy | None) -> Callable[[Mapping[str, Any]], Cell]:
+def cell_maker(record: RecordedStudy | None) -> Make:
     if record is None:
         return Cell.of
     store = Store(record.results)
@@ -109,7 +125,8 @@ def cell_maker(record: RecordedStudy | None) -> Callable[[Mapping[str, Any]], Ce
 
 
 def definition_of(content: Mapping[str, Any]) -> str:
-    defining = json.dumps([content.get(key) for key in _DEFINING], default=str)
+    keys = (*_DEFINING, "tune") if "tune" in content else _DEFINING
+    defining = json.dumps([content.get(key) for key in keys], default=str)
     return hashlib.sha256(defining.encode()).hexdigest()[:12]
 
 
@@ -186,15 +203,38 @@ def description_of(content: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
 
 
 def expand(
-    grids: Mapping[str, Grid],
-    overrides: Mapping[str, Any],
-    make: Callable[[Mapping[str, Any]], Cell],
+    grids: Mapping[str, Grid], overrides: Mapping[str, Any], make: Make
 ) -> tuple[list[Cell], list[list[str]]]:
     """The distinct cells of the grids, and for each the grids that hold it."""
+    points = list(_points(grids, overrides, make))
+    holders = _distinct(points, [0] * len(points))
+    return [points[at][1].cell for at in holders], list(holders.values())
+
+
+def expand_tuned(
+    grids: Mapping[str, Grid], overrides: Mapping[str, Any], protocol: Protocol, make: Make
+) -> tuple[list[Cell], list[list[str]], Tuning, list[Cell]]:
+    """Return what `expand` does, then how those cells are tuned, and the cells of the draws."""
+    points = list(_points(grids, overrides, make))
+    with about("Tuning"):
+        searches, positions = searches_for([point for _, point in points], protocol, make)
+        holders = _distinct(points, positions)
+        tuning = Tuning(
+            protocol, searches, [(positions[at], points[at][1].given) for at in holders]
+        )
+        given = list(tuning.draw_settings())
+        check_size(len(holders) + len(given))
+        draws = list(map(make, given))
+    return [points[at][1].cell for at in holders], list(holders.values()), tuning, draws
+
+
+def _points(
+    grids: Mapping[str, Grid], overrides: Mapping[str, Any], make: Make
+) -> Iterator[tuple[str, Point]]:
+    """Yield every cell of every grid, after the name of that grid."""
     grids = {name: _overridden(grid, overrides) for name, grid in grids.items()}
     check_size(sum(grid.size for grid in grids.values()))
     for_parents = {key: value for key, value in overrides.items() if key.startswith("init_from.")}
-    found: dict[tuple[Any, ...], tuple[Cell, list[str]]] = {}
     for name, grid in grids.items():
         for point in grid.points():
             given = {**grid.settings, **point}
@@ -206,14 +246,24 @@ def expand(
                 place = [f"grid '{name}'"] if len(grids) > 1 else []
                 place += [f"cell {_assignments(point)}"] if point else []
                 raise InputError(f"{', '.join(place)}: {error}" if place else error) from None
-            files = (file for part in cell.lineage() for file in part.files.values())
-            key = (cell.id, cell.settings.preset, cell.settings.protocol, *files)
-            first, holders = found.setdefault(key, (cell, []))
-            if first is not cell:
-                _check_same_runtime(first, cell)
-            if name not in holders:
-                holders.append(name)
-    return [cell for cell, _ in found.values()], [holders for _, holders in found.values()]
+            yield name, Point(given, cell, tuple(point))
+
+
+def _distinct(points: list[tuple[str, Point]], searches: list[int]) -> dict[int, list[str]]:
+    """Return the grids that hold each distinct cell, by the position of its first point.
+
+    Cells that different `searches` will tune are distinct, even if they are equal so far.
+    """
+    firsts: dict[tuple[Any, ...], int] = {}
+    holders: dict[int, list[str]] = {}
+    for at, (name, (_, cell, _)) in enumerate(points):
+        files = (file for part in cell.lineage() for file in part.files.values())
+        key = (searches[at], cell.id, cell.settings.preset, cell.settings.protocol, *files)
+        if (first := firsts.setdefault(key, at)) != at:
+            _check_same_runtime(points[first][1].cell, cell)
+        if name not in holders.setdefault(first, []):
+            holders[first].append(name)
+    return holders
 
 
 def with_parents(cells: Iterable[Cell]) -> dict[str, Cell]:

@@ -8,7 +8,7 @@ from snakemake_executor_plugin_gauntlet import Executor
 
 from fl.launch.workflow.run import FL, Mode, Run
 
-RULE_NAMES = "all freeze prepare partition auxiliary train collect summary report_file tables".split()
+RULE_NAMES = "all freeze prepare partition auxiliary train collect after_tuning summary report_file tables".split()
 
 
 def how_started():
@@ -75,6 +75,14 @@ def needs(rule_name):
 
 def plan_file(wildcards):
     return RUN.plan_file(wildcards.job)
+
+
+def collected(wildcards):
+    """What a summary waits for. A tuned study's grid is planned once its draws are trained."""
+    if not RUN.tunes(wildcards.job):
+        return marker("collect").format(job=wildcards.job)
+    checkpoints.after_tuning.get(job=wildcards.job)
+    return RUN.after_tuning(wildcards.job)
 
 
 def summary_of(target):

@@ -22,11 +22,20 @@ rule collect:
         "{params.fl:q} collect {params.plan:q} 2>&1 | tee {log:q}"
 
 
+checkpoint after_tuning:
+    """The draws of tuning are trained. Snakemake now asks again what `summary` needs."""
+    localrule: True
+    input:
+        marker("collect"),
+    output:
+        touch(marker("after_tuning")),
+
+
 rule summary:
     """summary.csv, and from it the tables, figures and page of each study that was asked for."""
     localrule: True
     input:
-        marker("collect"),
+        collected,
     output:
         touch(marker("summary")),
     log:

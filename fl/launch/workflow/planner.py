@@ -18,7 +18,7 @@ from fl.launch.progress import planned_work
 from fl.launch.resources import read_section, warn_of_unknown_models
 from fl.launch.workflow.jobs import jobs_of
 from fl.launch.workflow.run import Mode
-from fl.report.spec import DEFAULT_TABLES, read_report
+from fl.report.spec import APPENDIX, DEFAULT_TABLES, read_report
 from fl.store.folder import cell_folder
 from fl.store.status import FINISHED
 from fl.studies.recorded import RecordedStudy
@@ -91,6 +91,7 @@ def plan_part(asked: PlanRequest) -> dict[str, Any]:
         "reports": list(_report_files(plan.manifests)),
         "jobs": jobs,
         "trained_by": trained_by,
+        "tunes": whole.tunes,
         "work": planned_work(plan),
     }
 
@@ -113,7 +114,8 @@ def _study_for(file: str, config: WorkflowConfig, shipped: Mapping[str, str]) ->
 def _report_files(manifests: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     for manifest in manifests:
         report = read_report(manifest)
-        tables, figures = report.tables or DEFAULT_TABLES, report.figures
+        tables, figures = [*(report.tables or DEFAULT_TABLES)], report.figures
+        tables += [APPENDIX] if "searches" in manifest else []
         names = ["summary.csv", "report.html"]
         names += [f"tables/{name}.{kind}" for name in tables for kind in ("md", "tex", "csv")]
         names += [f"figures/{name}.{kind}" for name in figures for kind in ("png", "pdf", "tex")]

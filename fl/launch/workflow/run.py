@@ -52,7 +52,7 @@ class Run:
         self.default_resources: dict[str, Any] = {}
         """What Snakemake gives a rule that asks for nothing. The rule freeze fills it in."""
         self._parts: list[dict[str, Any]] = []
-        self._progress: Progress | None = None
+        self._progress: list[Progress] = []
         atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
 
     @property
@@ -92,28 +92,43 @@ class Run:
             sys.exit(f"Error: {hint}")
         return [str(self.folder / f"summary/{part}"), self.plan_file(part)]
 
+    def tunes(self, part: str) -> bool:
+        """Whether this part trains draws, so that some of its cells can be planned only later."""
+        return self._parts[int(part)]["tunes"]
+
+    def after_tuning(self, part: str) -> str:
+        """Plan a part's target again, now that its draws are trained. Return the last marker."""
+        known = self._parts[int(part)]
+        if "tuned" not in known:
+            known["tuned"] = self._plan(known["target"], known["file"], again=True)
+            self._watch(self._parts[-1:])
+        return str(self.folder / f"collect/{known['tuned']}")
+
     def start(self) -> None:
         """Begin to print how far the cells are."""
+        self._watch(self._parts)
+
+    def _watch(self, parts: list[dict[str, Any]]) -> None:
         from fl.launch.progress import Progress
 
-        if work := {path: cell for part in self._parts for path, cell in part["work"].items()}:
-            self._progress = Progress(work)
+        if work := {path: cell for part in parts for path, cell in part["work"].items()}:
+            self._progress.append(Progress(work))
 
     def finish(self) -> None:
         """Print the last line of progress. If a failure has kept `summary` back, do its job."""
-        if self._progress:
-            self._progress.finish()
+        for progress in self._progress:
+            progress.finish()
         for number in range(len(self._parts)):
             done = [(self.folder / f"{rule}/{number}").exists() for rule in ("freeze", "collect")]
             for command in ("report", "status") if done == [True, False] else ():
                 subprocess.run([*FL, command, *self.jobs[f"summary/{number}"]["arguments"]])
 
-    def _plan(self, target: str | None = None, file: str | None = None) -> int:
+    def _plan(self, target: str | None = None, file: str | None = None, again: bool = False) -> int:
         number = len(self._parts)
         asked = {
             "config": self.config,
             "shipped": self.shipped,
-            "mode": self._mode(),
+            "mode": self._mode()._replace(forced=None) if again else self._mode(),
             "target": target,
             "file": file,
             "number": number,
@@ -127,6 +142,6 @@ class Run:
         if planner.returncode:
             sys.exit(planner.returncode)  # It has said why, which a traceback would only bury.
         part = json.loads(planner.stdout)
-        self._parts.append(part | {"target": target})
+        self._parts.append(part | {"target": target, "file": file})
         self.jobs = part["jobs"] | self.jobs
         return number

@@ -62,6 +62,8 @@ class Row:
     """The cell's version of each source on which the study's cells disagree."""
     searched_attack: str = ""
     """In a `searched` grid, the label of the cell's attack, which `axes` leaves out."""
+    tuned: bool = False
+    """Whether tuning chose some of its settings. `axes` leaves out their values."""
 
     @property
     def seed(self) -> int:
@@ -106,7 +108,28 @@ def _scalar(value: Any) -> Any:
 
 def planned_rows(manifest: Mapping[str, Any]) -> list[Row]:
     """Return a manifest's cells without their outcomes, which is enough to check declarations."""
-    return _apply_searched_grids(manifest, _planned(manifest["cells"]))
+    return _apply_searched_grids(manifest, cell_rows(manifest))
+
+
+def cell_rows(manifest: Mapping[str, Any]) -> list[Row]:
+    """Return exactly one row for each of a manifest's cells, without its outcome."""
+    rows = _planned(manifest["cells"])
+    if "searches" not in manifest:
+        return rows
+    searches = (manifest["searches"][cell["search"]] for cell in manifest["cells"])
+    return list(map(_as_tuned, rows, searches))
+
+
+def _as_tuned(row: Row, search: Mapping[str, Any]) -> Row:
+    """Hide the chosen values from tables, where each would otherwise make a subtable of its own.
+
+    A client setting keeps the value from which it was tuned, since that is part of the task.
+    """
+    axes = {
+        name: "tuned" if "." in name else f"tuned from {default:g}"
+        for name, default in search["trials"][0]["values"].items()
+    }
+    return replace(row, axes=row.axes | axes, tuned=bool(axes))
 
 
 def _apply_searched_grids(manifest: Mapping[str, Any], rows: list[Row]) -> list[Row]:
@@ -169,8 +192,8 @@ def read_rows(results: Path, manifest: Mapping[str, Any], *, with_rounds: bool =
 
     With `with_rounds`, the metrics from rounds.csv are computed too, which takes most of the time.
     """
-    cells = manifest["cells"]
-    rows = [_read(results, *pair, with_rounds) for pair in zip(_planned(cells), cells, strict=True)]
+    pairs = zip(cell_rows(manifest), manifest["cells"], strict=True)
+    rows = [_read(results, *pair, with_rounds) for pair in pairs]
     rows = _with_precisions(rows)
     sources = conflicting_sources(row.versions for row in rows)
     rows = [

@@ -109,6 +109,8 @@ def _metric_notes(entries: Sequence[TableEntry]) -> list[str]:
 def caveats(arrangement: Arrangement, cells: Sequence[Row], axes: Sequence[str]) -> list[str]:
     """Return warnings about what could mislead a reader of these cells, shown along these axes."""
     notes = status_notes(cells)
+    if any(row.tuned for row in cells):
+        notes.append("Every defense was tuned on the same budget; see the table of tuned values.")
     alike = grouped(cells, lambda row: "precision" in axes and row.axes["precision"])
     if any(len(precisions(group)) > 1 for group in alike.values()):
         notes.append(f"Mixed precision: cells ran in {' and '.join(precisions(cells))}.")

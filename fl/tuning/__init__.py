@@ -1,0 +1,1 @@
+"""Tuning defenses on equal budgets: which cells to try, and which draw wins. It trains nothing."""
