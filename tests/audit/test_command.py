@@ -72,9 +72,32 @@ def test_an_audit_finds_a_plugins_attack_and_trains_nothing_twice(tmp_path, tiny
         ("rounds=3", "Name the defense before the settings"),
         ("median --tolerance 10", "for 10 points, give 0.1"),
         ("median --resource gpus=0", "needs --slurm"),
+        ("median --budget 4", "need --tune"),
     ],
 )
 def test_bad_input_gets_one_line(tmp_path, words, message):
     done = fl(tmp_path, *words.split())
     assert done.returncode == 1 and message in done.stderr
     assert len(done.stderr.splitlines()) == 1 and not list(tmp_path.iterdir())
+
+
+def test_an_audit_tunes_first_and_always_tries_a_plugins_attack(tmp_path, tiny):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    (tmp_path / "cell.yaml").write_text(
+        json.dumps(tiny | {"plugins": ["mine.py"], "local_steps": 20})
+    )
+    options = "--attack lie --share 0.4 --workers 1 --json --tune --budget 3 --against sign_flip"
+    done = fl(tmp_path, "clip+median", "cell.yaml", *options.split(), "--fixed", "worker_momentum")
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    own = {"attacks": ["wreck"], "against": ["clip+median"], "not_against": []}
+    assert report["own_attacks"] == own and report["rank"] == 1
+    chosen = report["tuning"]["chosen"]
+    assert report["tuning"]["winner"] > 0
+    for id in (id for one in (*report["search"], *report["by_share"]) for id in one["cells"]):
+        used = json.loads((tmp_path / "results/cells" / id / "result.json").read_text())["settings"]
+        assert used["lr"] == chosen["lr"]
+        assert used["defense"]["stages"][0]["factor"] == chosen["defense.stages"][0]["factor"]
+    tables = tmp_path / "results" / report["study"] / "tables"
+    assert "oracle" in (tables / "tuning.md").read_text()
+    assert (tables / "leaderboard.md").read_text().count("| clip+median") == 1

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,13 +11,14 @@ from pytest import approx
 from fl.audit import printout
 from fl.audit.attack_suite import suite_for
 from fl.audit.command_line import AuditRequest
-from fl.audit.leaderboard import SavedAudit
+from fl.audit.leaderboard import SavedAudit, _own_attacks, describe_own_attacks
 from fl.audit.procedure import audit
 from fl.audit.scope import FULL, QUICK, Scope
 from fl.errors import InputError
+from fl.settings import registry
 from fl.store.identity import Cell
 
-UNRANKED = SavedAudit(Path("audit"), None, [], [])
+UNRANKED = SavedAudit(Path("audit"), None, [], [], {"attacks": []})
 
 
 def as_json(found):
@@ -279,3 +281,19 @@ def test_a_learned_trigger_is_shortened_openly_and_shown_beside_its_unpoisoned_s
     assert stored["backdoor"]["unpoisoned_success"] == approx(0.2)
     assert stored["backdoor"]["oracle"]["unpoisoned_success"] is None
     assert "weaker than published" not in as_text(audited(outcome, attacks=("trigger",))[0])
+
+
+def test_the_benchmark_tries_the_users_own_attacks(tmp_path):
+    plugin = tmp_path / "own.py"
+    plugin.write_text("import fl\n@fl.register\nclass Own(fl.Attack):\n    name = 'own'\n")
+    words = ["median", f"plugins={plugin}"]
+    with registry.apart():
+        asked = AuditRequest.of(words)
+        assert {attack.name for attack in asked.suite.attacks} == {"own", *asked.tier.attacks}
+        assert not AuditRequest.of(words, skip=["own"]).suite.own
+        assert not AuditRequest.of(["median"]).suite.own
+        found = SimpleNamespace(scope=asked.scope, suite=asked.suite)
+        own = _own_attacks(found, asked.tier.rivals)
+    assert (own["attacks"], own["against"]) == (["own"], ["median"])
+    assert "krum" in own["not_against"] and not {"median", "oracle"} & {*own["not_against"]}
+    assert "(own) ran against median. They did not run against the" in describe_own_attacks(own)

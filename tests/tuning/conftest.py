@@ -1,0 +1,3 @@
+from tests.workflow.project import project
+
+__all__ = ["project"]
