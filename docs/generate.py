@@ -6,7 +6,8 @@ from pathlib import Path
 from fl.attacks.backdoor import Backdoor
 from fl.attacks.base import Attack
 from fl.settings import registry
-from fl.settings.reference import Parameter, is_stage, parameters, summary
+from fl.settings.needs import NEEDS, in_words
+from fl.settings.reference import Parameter, facts, is_stage, needs, parameters, summary, unverified
 from fl.settings.resolve import resolve
 from fl.settings.schema import Settings, affecting
 
@@ -37,7 +38,8 @@ METHODS = """\
 # Methods
 
 Each name below leads to the method's formula, parameters, source and departures from that source.
-`fl list NAME` prints the same entry. [Extending](extending.md) shows how to add a method."""
+`fl list NAME` prints the same entry. [Extending](extending.md) shows how to add a method.
+An *unverified* method has not [shown here](baselines.md) what it was published for."""
 
 NOTATION = """\
 A round has `n` clients, `m` of them attackers; `f` is the number that a defense assumes, and `K`
@@ -47,7 +49,7 @@ A parameter with no default in its table gets one from the cell, or must be give
 
 FAMILIES = {
     "attack": {
-        "poisoned training": "Attackers change their labels or their loss to lower the accuracy.",
+        "poisoned training": "Attackers change their labels or their loss to cause wrong answers.",
         "crafted updates": "Attackers rewrite what they send, to lower the accuracy.",
         "backdoors": "Attackers make the model give chosen inputs a label that they choose.",
     },
@@ -172,15 +174,27 @@ def page_of(family: str) -> str:
     return f"methods/{family.replace(' ', '-')}.md"
 
 
+def index_row(entry: registry.Entry, family: str) -> tuple[str, ...]:
+    link = f"[`{entry.name}`]({page_of(family)}#{entry.name})"
+    return (
+        link + (" (unverified)" if unverified(entry) else ""),
+        family,
+        summary(entry),
+        needs(entry),
+    )
+
+
 def index_page() -> list[str]:
     blocks = [METHODS]
     for role, families in FAMILIES.items():
-        rows = [
-            (f"[`{entry.name}`]({page_of(family)}#{entry.name})", family, summary(entry))
-            for family in families
-            for entry in members(role, family)
-        ]
-        blocks += [f"## {role.capitalize()}s", table((role, "family", "what it does"), rows)]
+        rows = [index_row(entry, family) for family in families for entry in members(role, family)]
+        header = (role, "family", "what it does", *(["needs"] if role == "defense" else []))
+        blocks += [f"## {role.capitalize()}s", table(header, [row[: len(header)] for row in rows])]
+    blocks += [
+        "A chain needs what its stages need. A defense that needs single updates cannot run under\n"
+        "[`secure_groups`](training.md#secure-aggregation).",
+        table(("need", "the defense needs"), [(in_words([need]), NEEDS[need]) for need in NEEDS]),
+    ]
     blocks.append(EDGES)
     for title, role in (("Models", "model"), ("Data sets", "dataset")):
         rows = [(f"`{entry.name}`", summary(entry)) for entry in built_in(role)]
@@ -197,7 +211,7 @@ def family_page(role: str, family: str) -> list[str]:
         NOTATION,
     ]
     for entry in entries:
-        blocks += [f"## {entry.name}", FAMILY_LINE.sub("", entry.doc)]
+        blocks += [f"## {entry.name}", FAMILY_LINE.sub("", entry.doc), *facts(entry)]
         if aliases := vars(entry.value).get("aliases"):
             blocks.append(f"Also called {', '.join(f'`{alias}`' for alias in aliases)}.")
         if listed := parameters(entry.value):

@@ -6,6 +6,7 @@ class Strikes(fl.Defense):
     """Leave out, for good, a client that has sent the longest update too often."""
 
     name = "strikes"
+    needs = ("identities",)
     allowed: int = 2
     """How often a client may be the longest."""
 

@@ -6,6 +6,7 @@ CHEAP = {
     "optimized_ipm": {"queries": 3},
     "a3fl": {"passes": 2, "unlearn_epochs": 1, "twin": False},
     "cerberus": {"twin": False},
+    "dpot": {"steps": 1, "twin": False},
     "iba": {"width": 1, "epochs": 1, "ready": 0, "twin": False},
     "chameleon": {"epochs": 1, "head_epochs": 1},
     "layerwise": {"epochs": 1},

@@ -1,6 +1,7 @@
 """An audit's results as text for people and as JSON for scripts."""
 
 import json
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from fl.audit.procedure import MAX_BACKDOOR_LOSS, AttackResult, Audit
 from fl.report.load.axes import text
 from fl.report.load.metrics import DIVERGED
 from fl.report.tables.remark_lines import RemarkedCell, summarize_remarks
+from fl.settings.registry import unverified_remarks
 from fl.settings.schema import affecting
 from fl.store.identity import Cell
 
@@ -147,6 +149,8 @@ def _leaderboard(audits: Sequence[Audit], saved: SavedAudit) -> Iterator[str]:
     rows = [("rank", "defense", *saved.headings)]
     for rank, (label, table_cells) in enumerate(saved.ranked, 1):
         if rank <= _LEADERS or any(abs(rank - own) <= 1 for own in ranks):
+            if unverified_remarks("defense", re.sub(r"\(.*?\)", "", label)):
+                label += " (unverified)"
             rows.append((str(rank), label, *(table_cell.number for table_cell in table_cells)))
     return aligned(rows)
 

@@ -46,7 +46,8 @@ def _screen(bench: Bench, model: str, n: int) -> dict[str, Any]:
     for entry in registry.entries("defense"):
         try:
             defense = registry.build("defense", entry.name, Context(n, n // 10, model=model))
-        except InputError:  # It has no meaning without parameters.
+            defense.check_network(simulation.network)
+        except InputError:  # It has no meaning without parameters, or on this model.
             continue
         if defense.kind == "reduce" and not defense.omniscient and entry.name not in _NOT_TIMED:
             defenses[entry.name] = defense

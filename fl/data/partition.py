@@ -136,6 +136,8 @@ def _deal(rest: np.ndarray, clients: int, dataset: Dataset, settings: Settings) 
         blocks = np.array_split(_by_label(apart, dataset), clients)
         parts = zip(np.array_split(mixed, clients)[::-1], blocks, strict=True)
         return [np.concatenate(pair) for pair in parts]
+    if settings.partition == "groups":
+        return _groups(rest, dataset, clients, settings.group_bias, rng)
     if settings.partition == "natural":
         owners = _owners(dataset, settings)[rest]
     else:
@@ -162,6 +164,29 @@ def _shards(
     shards = np.array_split(ordered, clients * each)
     hands = rng.permutation(len(shards)).reshape(clients, each)
     return [np.concatenate([shards[shard] for shard in hand]) for hand in hands]
+
+
+def _groups(
+    rest: np.ndarray, dataset: Dataset, clients: int, bias: float, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Deal as Fang et al. (USENIX Security 2020) do. Client c is in the group of class c mod K.
+
+    An example goes to the group of its class with the chance `bias`, and otherwise to any other
+    group with equal chances. A group's clients get equal parts of its examples.
+    """
+    classes = dataset.classes
+    if clients < classes:
+        raise InputError(
+            f"partition groups needs a client for each of the {classes} classes of {dataset.name}, "
+            f"but {clients} clients share the examples. Raise clients."
+        )
+    moves = np.where(rng.random(len(rest)) < bias, 0, rng.integers(1, classes, len(rest)))
+    groups = (dataset.train.y[rest] + moves) % classes
+    parts = [
+        np.array_split(rest[groups == group], len(range(group, clients, classes)))
+        for group in range(classes)
+    ]
+    return [parts[client % classes][client // classes] for client in range(clients)]
 
 
 def _dirichlet(y: np.ndarray, clients: int, beta: float, rng: np.random.Generator) -> np.ndarray:

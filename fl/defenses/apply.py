@@ -78,4 +78,6 @@ def _received(
     )
     if server.by_size:
         updates = replace(updates, weights=server.sizes.to(rows))
+    elif server.members is not None:
+        updates = replace(updates, weights=server.members.to(rows))
     return updates if finite.all() else updates.take(finite)

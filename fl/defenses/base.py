@@ -12,6 +12,7 @@ from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context, Method, with_parts
+from fl.settings.needs import Need, declared_by, needs_of, require_only_sums
 
 if TYPE_CHECKING:
     from fl.models.network import Network
@@ -25,6 +26,8 @@ _ARGUMENTS = {
     "auxiliary": "one example of each class (auxiliary=(x, y))",
     "pool": "labelled examples (auxiliary=(x, y))",
     "train": "an update of the server's own (server_update=, or model= and auxiliary=)",
+    "train_on": "to train as the clients do, which only a simulation can",
+    "clients": "to know single clients, which secure_groups hides",
     "malicious": "to be told who is malicious, which only a simulation knows",
 }
 """For each thing that a real server may lack, how to pass it to `fl.aggregate`."""
@@ -60,13 +63,13 @@ class Server:
 
     In the shapes, n is the number of clients that answered, d the length of an update, and s the
     number of BatchNorm statistics. Inputs are ready for the model. Under `fl.aggregate`, what the
-    caller did not supply is None.
+    caller did not supply is None. Under `secure_groups`, each group takes the place of a client.
     """
 
     round: int
     """The round's number, counted from 1."""
-    clients: torch.Tensor
-    """(n,) the ids of the round's clients. A client has the same id in every round."""
+    clients: torch.Tensor | None
+    """(n,) the ids of the round's clients, the same in every round. None under `secure_groups`."""
     sizes: torch.Tensor
     """(n,) their example counts."""
     weights: torch.Tensor | None
@@ -96,6 +99,12 @@ class Server:
     """Append a line here to show it with the cell's result. A repeated line is shown once."""
     query_cache: dict[str, Any] | None = None
     """Results that an attack's queries of the defense share in a round. None outside a query."""
+    train_on: Callable[[tuple[tuple[int, ...], ...]], tuple[torch.Tensor, ...]] | None = None
+    """`train_on(sets)` trains a client on each of k tuples of positions in the pool. It returns the
+    (k, d) updates and their (k, s) statistics.
+    """
+    members: torch.Tensor | None = None
+    """(n,) the number of clients in each group. It is None without `secure_groups`."""
 
     @property
     def auxiliary(self) -> tuple[torch.Tensor, torch.Tensor] | None:
@@ -113,7 +122,8 @@ class Server:
         """Return an optional attribute, or raise an error that says how to supply it.
 
         Args:
-            what: `weights`, `network`, `auxiliary`, `pool`, `train` or `malicious`.
+            what: `weights`, `network`, `auxiliary`, `pool`, `train`, `train_on`, `clients` or
+                `malicious`.
         """
         value = getattr(self, what)
         if value is None:
@@ -144,13 +154,14 @@ class Server:
         return self.need("train")(examples or len(self.need("auxiliary")[0]))
 
     def shares(self, updates: Updates) -> torch.Tensor:
-        """Return (r,) float64 shares that sum to 1. They are equal unless `weighting` is `size`.
+        """Return (r,) float64 shares that sum to 1. They are usually equal.
 
         Args:
-            updates: The r rows. Under `weighting: size`, the shares follow their weights.
+            updates: The r rows. Under `weighting: size` or `secure_groups`, the shares follow their
+                weights.
         """
-        weights = updates.weights.double()
-        return weights / weights.sum() if self.by_size else torch.ones_like(weights) / len(weights)
+        weights, unequal = updates.weights.double(), self.by_size or self.members is not None
+        return weights / weights.sum() if unequal else torch.ones_like(weights) / len(weights)
 
 
 class Defense(Method):
@@ -175,6 +186,15 @@ class Defense(Method):
     """
     ignores_weights: ClassVar[bool] = False
     """True for a rule that sorts the rows or picks one. It refuses `weighting: size`."""
+    needs: ClassVar[tuple[Need, ...]] = ()
+    """What it needs from its server, besides what its base classes and its stages need.
+
+    - `server_data`: it reads the server's examples, or has the server train on them.
+    - `identities`: it follows clients from round to round. That implies `single_updates`.
+    - `f`: it is told a bound on the attackers. A parameter named `f` implies this.
+    - `single_updates`: it cannot work on the means of groups, as when it weights each update by its
+      client's size. `secure_groups` refuses such a defense.
+    """
     traits: ClassVar[tuple[Trait, ...]] = ()
     """Facts from which the remarks on a cell follow. A subclass does not inherit them.
 
@@ -243,7 +263,12 @@ class Defense(Method):
     @classmethod
     def build_stage(cls, given: Mapping[str, Any], context: Context) -> Self:
         """Build it as a part of a chain, where it need not leave a single row."""
+        declared = declared_by(cls)
+        if context.grouped:  # This comes first, since no other parameter could mend it.
+            require_only_sums(cls.name, declared)
         stage = super().build(given, context)
+        if context.grouped:  # Its stages are known only now.
+            require_only_sums(cls.name, needs_of(stage))
         blind = [part for part in with_parts([stage]) if getattr(part, "ignores_weights", False)]
         if blind and context.weighting == "size":
             raise InputError(

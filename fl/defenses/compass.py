@@ -48,6 +48,7 @@ class Compass(Defense):
 
     name = "compass"
     kind = "filter"
+    needs = ("server_data", "identities")
 
     decay: Decay = 0.9
     """The factor by which the reference directions decay in each round."""

@@ -51,6 +51,7 @@ class Conduct(Defense):
 
     name = "conduct"
     kind = "filter"
+    needs = ("server_data", "identities")
 
     memory: Annotated[Decay, Range(0.5, 0.95)] = 0.9
     """The factor by which a client's record decays each time that it takes part."""

@@ -20,7 +20,7 @@ class Oracle(Defense):
 
     It shows what perfect detection would reach. In a round with no benign client, the global model
     stays as it is. It also drops an attacker that sends an honest update, and that counts as an
-    honest update rejected.
+    honest update rejected. Under `secure_groups` it drops each group that holds an attacker.
 
     Source: this project.
 
@@ -49,6 +49,7 @@ class RandomDrop(Defense):
     name = "random_drop"
     kind = "reduce"
     origin_free = True
+    needs = ("f",)
 
     drop: DropShare = 0.3
     """The share of the updates to drop. By default that of `fedgram`."""

@@ -2,6 +2,8 @@ from __future__ import annotations
 
 from fl.defenses.base import Defense, Server
 from fl.defenses.updates import Updates
+from fl.errors import InputError
+from fl.settings.method import Context
 from fl.settings.registry import register
 
 
@@ -28,6 +30,13 @@ class FedAvg(Defense):
 
     weighted: bool = False
     """Weight each client by its number of examples, as the setting `weighting: size` does."""
+
+    def check(self, context: Context) -> None:
+        if self.weighted and context.grouped and context.weighting != "size":
+            raise InputError(
+                "Under secure_groups the server cannot weight single updates, as fedavg's "
+                "'weighted' asks. Set weighting: size, under which the clients do it."
+            )
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         if self.weighted and not server.by_size:

@@ -82,6 +82,7 @@ class GramFilter(_Dropping):
     name = "gram_filter"
     kind = "filter"
     traits = ("drops_share",)
+    needs = ("server_data", "f")
 
     def survivors(self, n: int) -> int:
         return n - floor_share(self.drop, n)

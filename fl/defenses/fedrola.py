@@ -44,6 +44,7 @@ class FedRoLA(Defense):
 
     name = "fedrola"
     kind = "reduce"
+    needs = ("identities",)
 
     similarity: Annotated[Literal["pcsi", "lasi"], Choice("pcsi", "lasi")] = "pcsi"
     """How a client is scored on a layer."""

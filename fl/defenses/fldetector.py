@@ -61,6 +61,7 @@ class FLDetector(Defense):
     name = "fldetector"
     kind = "reduce"
     traits = ("starts_late",)
+    needs = ("identities",)
 
     rule: Literal["median", "fedavg", "trimmed_mean", "krum"] = "median"
     """The rule that combines the clients that are not banned. `trimmed_mean` and `krum` take their
@@ -96,7 +97,7 @@ class FLDetector(Defense):
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         memory, clients = server.memory, updates.clients.tolist()
-        if not set(clients) <= set(memory.setdefault("clients", server.clients.tolist())):
+        if not set(clients) <= set(memory.setdefault("clients", server.need("clients").tolist())):
             raise InputError(f"{_EVERYONE} in every round, under the same id (clients=).")
         if "banned" not in memory:
             updates = self._watch(updates, server)

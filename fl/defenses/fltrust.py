@@ -37,6 +37,7 @@ class FLTrust(Defense):
 
     name = "fltrust"
     kind = "reduce"
+    needs = ("server_data",)
 
     examples: PositiveInt = 100
     """The size of the root set, taken from `server_pool`. 200 under `protocol: authors`."""

@@ -41,6 +41,7 @@ class FoolsGold(Defense):
 
     name = "foolsgold"
     kind = "reduce"
+    needs = ("identities",)
 
     features: Annotated[Literal["head", "all"], Choice("head", "all")] = "head"
     """What is summed: the last layer's weight matrix (`head`), or `all` of the update, which keeps

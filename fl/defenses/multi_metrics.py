@@ -95,6 +95,7 @@ class MultiMetrics(Composite, _Keeping):
     """
 
     name = "multi_metrics"
+    needs = ("single_updates",)
 
     def parts(self) -> tuple[Defense, ...]:
         return MetricsFilter(keep=self.keep), FedAvg(weighted=True)

@@ -32,6 +32,7 @@ class RLR(Defense):
 
     name = "rlr"
     kind = "reduce"
+    needs = ("f",)
 
     theta: Annotated[NonNegativeInt, Range(0.1, 2, relative=True)]
     """The margin of signs that a coordinate needs. By default the expected attackers plus one."""

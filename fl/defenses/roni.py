@@ -35,6 +35,7 @@ class RONI(Tolerant):
     name = "roni"
     kind = "reduce"
     condition = (1, 1)
+    needs = ("server_data",)
 
     examples: PositiveInt = 100
     """The size of the validation set, taken from `server_pool`."""

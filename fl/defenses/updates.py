@@ -82,7 +82,10 @@ class Updates:
 
     def _of_rows(self, values: torch.Tensor | None) -> torch.Tensor:
         if values is None:
-            raise InputError("These Updates were made by hand, so they know of no clients.")
+            raise InputError(
+                "These Updates know of no clients: they were made by hand, or secure_groups hides "
+                "the clients from the defense."
+            )
         return values[self.places.to(values.device)]
 
     @property

@@ -80,6 +80,17 @@ class Clients:
         trained = self._run(self._task(number, state, schedules, buffers), 1)
         return self._send(state, [client], schedules, buffers, trained).rows[0]
 
+    def train_on_pool(
+        self, number: int, state: State, sets: tuple[tuple[int, ...], ...]
+    ) -> ClientUpdates:
+        """Return the updates of clients that each hold one set of positions in the pool."""
+        s, pool = self._settings, self._federation.pool
+        rng = stream(s.seed, "server batches", number)
+        schedules = [schedule([pool[list(positions)]], rng, s) for positions in sets]
+        buffers = state.buffers.expand(len(sets), -1)
+        trained = self._run(self._task(number, state, schedules, buffers), len(sets))
+        return self._send(state, [], schedules, buffers, trained)
+
     def train_absent(self, clients: list[int], number: int, state: State) -> ClientUpdates:
         """Return the honest updates of attackers who are not in the round. They keep no memory."""
         s, federation = self._settings, self._federation

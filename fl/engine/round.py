@@ -80,6 +80,8 @@ class RoundSampler:
         sampled, malicious = federation.sample(number)
         malicious &= attacked
         present = stream(s.seed, "dropouts", number).random(len(sampled)) >= s.client_dropout
+        if present.sum() < (s.secure_groups or 0):
+            present[:] = False  # Too few clients are left to hide each other, so none sends.
         schedules = [
             schedule(
                 federation.streams(client, attacks), stream(s.seed, "batches", number, client), s

@@ -17,6 +17,7 @@ from fl.defenses.stages import run_broadcast
 from fl.engine.clients import Clients
 from fl.engine.data.batches import to_device
 from fl.engine.data.federation import Federation
+from fl.engine.groups import defend_groups, draw_groups
 from fl.engine.privacy import GaussianMechanism
 from fl.engine.round import Round, RoundUpdates
 from fl.engine.state import Model, State
@@ -53,6 +54,7 @@ class FederatedServer:
             network=self._network,
             data=ServerData(federation.auxiliary, federation.pool_batch),
             train=cache(partial(self._clients.train_server, round.number, state)),
+            train_on=cache(partial(self._clients.train_on_pool, round.number, state)),
             by_size=self._settings.weighting == "size",
         )
 
@@ -70,8 +72,9 @@ class FederatedServer:
     def aggregate(self, updates: RoundUpdates, round: Round, state: State, view: Server) -> Outcome:
         """Run the cell's defense on the round's updates."""
         truth = to_device(round.malicious, state.weights.device)
+        groups = self._groups(round.number, len(truth))
         with _counting_data_usage(view, state) as counted:
-            return self._defend(self._defense, updates.sent, counted, truth)
+            return self._defend(self._defense, updates.sent, counted, truth, groups)
 
     def simulate(
         self, sent: ClientUpdates, clients: np.ndarray, defense: Defense | None, view: Server
@@ -79,6 +82,7 @@ class FederatedServer:
         """Answer an attack's query: run `defense`, or else the cell's, on these clients' rows.
 
         The query has its own memory, notes and random stream, so it changes nothing in the cell.
+        Under `secure_groups`, the copy of the cell's defense also draws groups of its own.
         """
         device = sent.rows.device
         private = replace(
@@ -91,12 +95,24 @@ class FederatedServer:
             remarks=[],
         )
         truth = to_device(np.isin(clients, self._federation.attackers), device)
-        return self._defend(defense or self._defense, sent, private, truth)
+        groups = None if defense else self._groups(view.round, len(clients), guess=True)
+        return self._defend(defense or self._defense, sent, private, truth, groups)
+
+    def _groups(self, round: int, count: int, guess: bool = False) -> np.ndarray | None:
+        s = self._settings
+        return draw_groups(s, round, count, guess) if s.secure_groups and count else None
 
     def _defend(
-        self, defense: Defense, sent: ClientUpdates, server: Server, truth: Tensor
+        self,
+        defense: Defense,
+        sent: ClientUpdates,
+        server: Server,
+        truth: Tensor,
+        groups: np.ndarray | None,
     ) -> Outcome:
         told = replace(server, malicious=truth if defense.omniscient else None)
+        if groups is not None:
+            return defend_groups(defense, sent, told, groups)
         rows = self._privacy.clipped(sent.rows) if self._privacy else sent.rows
         return defend(defense, rows, sent.stats, told)
 
@@ -134,7 +150,11 @@ def _counting_data_usage(view: Server, state: State) -> Iterator[Server]:
         data.train_sizes.append(size)
         return train(size)
 
-    yield replace(view, data=data, train=counted_train)
+    def counted_train_on(sets: tuple[tuple[int, ...], ...]) -> tuple[Tensor, ...]:
+        data.train_sizes.append(len(set().union(*sets)))
+        return view.need("train_on")(sets)
+
+    yield replace(view, data=data, train=counted_train, train_on=counted_train_on)
     state.server_examples = max(state.server_examples, data.examples_used())
 
 

@@ -55,12 +55,16 @@ def _on_attack(s: Mapping[str, Any]) -> Iterator[str]:
 
 
 def on_tolerance(s: Mapping[str, Any], attackers: Sequence[int]) -> Iterator[str]:
-    """Yield a remark if some rounds had more attackers than the defense's `drop` and `f` allow."""
-    allowed, named = 0, []
+    """Yield a remark if some rounds had more attackers than the defense's `drop` and `f` allow.
+
+    Under `secure_groups`, `attackers` counts the groups that held an attacker.
+    """
+    allowed, named, size = 0, [], s.get("secure_groups") or 1
+    what = "attackers" if size == 1 else "groups with an attacker"
     for stage in stages_of(s):
         drops_share = _has_trait(stage, "drops_share")
         if drops_share:
-            allowed += floor_share(stage["drop"], s["per_round"] - allowed)
+            allowed += floor_share(stage["drop"], s["per_round"] // size - allowed)
             named.append(f"drop={stage['drop']:.3g}")
         if type(stage.get("f")) is int:
             allowed += stage["f"]
@@ -70,7 +74,7 @@ def on_tolerance(s: Mapping[str, Any], attackers: Sequence[int]) -> Iterator[str
             return  # The number of attackers that this filter passes on is not known.
     if named and (over := sum(count > allowed for count in attackers)):
         yield (
-            f"The defense allows for {allowed} attackers ({', '.join(named)}), and {over} of "
+            f"The defense allows for {allowed} {what} ({', '.join(named)}), and {over} of "
             f"{len(attackers)} rounds held more."
         )
 

@@ -36,6 +36,8 @@ class Context:
     """If rounds may lack some clients, what a user sets to have them all."""
     can_broadcast: bool = True
     """Whether a defense may change the global model before the clients receive it."""
+    grouped: bool = False
+    """Whether a defense sees only the means of groups. The counts above are then of groups."""
 
 
 class Method(Strict):
@@ -46,6 +48,10 @@ class Method(Strict):
     aliases: ClassVar[tuple[str, ...]] = ()
     version: ClassVar[int] = 1
     """Raise it when the method's numbers change: its cells then show as stale."""
+    unverified: ClassVar[str | None] = None
+    """If the method has not shown what it was published for, one sentence that says what is
+    missing. Lists, the manual, tables and audits then mark it as unverified.
+    """
 
     def __setattr__(self, name: str, value: Any) -> None:
         # State kept here would be missing from checkpoints, and changed by an attack's rehearsals.

@@ -5,14 +5,16 @@ from typing import Literal, NamedTuple, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from fl.errors import unknown
+from fl.errors import InputError, unknown
 from fl.settings import registry
-from fl.settings.method import Method
+from fl.settings.method import Context, Method
+from fl.settings.needs import declared_by, in_words, needs_of
 from fl.settings.schema import Settings
 from fl.settings.server import ServerOptimizer
 from fl.settings.values import Strict, spelling
 
 _HEADINGS = {"attack": "Attacks", "defense": "Defenses", "model": "Models", "dataset": "Data sets"}
+_USUAL_ROUND = Context(n=50)
 
 
 class Parameter(NamedTuple):
@@ -36,6 +38,27 @@ def summary(entry: registry.Entry) -> str:
 def is_stage(entry: registry.Entry) -> bool:
     """Whether it only works as a part of a chain."""
     return getattr(entry.value, "kind", None) in ("filter", "map")
+
+
+def needs(entry: registry.Entry) -> str:
+    """What a defense needs with its default parameters, in words. Other entries need nothing."""
+    if getattr(entry.value, "role", None) != "defense":
+        return ""
+    try:
+        return in_words(needs_of(entry.value.build_stage({}, _USUAL_ROUND)))
+    except InputError:  # It has no meaning without parameters, so its stages are unknown.
+        return in_words(declared_by(entry.value))
+
+
+def unverified(entry: registry.Entry) -> str | None:
+    """What an attack or a defense has failed to show, if anything."""
+    return getattr(entry.value, "unverified", None)
+
+
+def facts(entry: registry.Entry) -> list[str]:
+    """The paragraphs that follow a method's docstring."""
+    found = {"Needs": needs(entry) and f"{needs(entry)}.", "Unverified": unverified(entry)}
+    return [f"{label}: {text}" for label, text in found.items() if text]
 
 
 def listing(name: str | None) -> str:
@@ -87,7 +110,9 @@ def _role_listing(role: str) -> str:
     for entry in entries:
         tags = "[stage] " if is_stage(entry) else ""
         tags += f"[plugin {entry.plugin}] " if entry.plugin else ""
-        lines.append(f"  {entry.name:{width}}  {tags}{summary(entry)}".rstrip())
+        tags += "[unverified] " if unverified(entry) else ""
+        needed = f" [needs {words}]" if (words := needs(entry)) else ""
+        lines.append(f"  {entry.name:{width}}  {tags}{summary(entry)}{needed}".rstrip())
     if role == "model":
         lines.append("  Any torchvision classifier works too, such as mobilenet_v2.")
     return "\n".join(lines)
@@ -102,7 +127,7 @@ def _parameter_listing(schema: type[Strict]) -> str:
 
 def _described(role: str, entry: registry.Entry) -> str:
     parts = [f"{entry.name} ({role}{f', plugin {entry.plugin}' if entry.plugin else ''})"]
-    parts.append(entry.doc)
+    parts += [entry.doc, *facts(entry)]
     if isinstance(entry.value, type) and issubclass(entry.value, Method):
         parts.append(_parameter_listing(entry.value))
     return "\n\n".join(filter(None, parts))

@@ -171,6 +171,15 @@ def lookup(role: str, name: str) -> Entry:
     return entry
 
 
+def unverified_remarks(role: str, name: str) -> list[str]:
+    """Return a remark if this method is unverified, or one for each such stage of a chain `a+b`.
+
+    A plugin that is not loaded gets none.
+    """
+    found = filter(None, (find(role, stage) for stage in dict.fromkeys(name.split("+"))))
+    return [f"{e.name} is unverified. {e.value.unverified}" for e in found if e.value.unverified]
+
+
 def as_mapping(role: str, spec: Any) -> dict[str, Any]:
     """A method as users write it (`krum`, `{name: krum, f: 2}`, `[a, b]`, `a+b`), as a mapping."""
     if role == "defense" and isinstance(spec, str) and "+" in spec:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,9 @@ def resolve(given: Mapping[str, Any]) -> Settings:
         text=plain.text_column is not None,
         finetune=plain.finetune,
     )
+    contexts = {"attack": context, "defense": _in_groups(context, plain.secure_groups)}
     methods = {
-        key: registry.build(_METHODS[key], spec, context)
+        key: registry.build(_METHODS[key], spec, contexts[_METHODS[key]])
         for key, spec in specs.items()
         if key != "watch" or spec is not None
     }
@@ -79,6 +81,21 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     if plain.preset == "xmam" and methods["attack"].name == "none" and "watch" not in given:
         methods["watch"] = registry.build("attack", "trigger", context)
     return plain.model_copy(update=methods)
+
+
+def _in_groups(context: Context, size: int | None) -> Context:
+    """Count as a defense does under `secure_groups`. Each attacker may spoil a group of its own."""
+    if size is None:
+        return context
+    groups = context.n // size
+    return replace(
+        context,
+        n=groups,
+        attackers=min(context.attackers, groups),
+        most_attackers=min(context.most_attackers, groups),
+        n_setting="per_round, or smaller secure_groups, since each group is one update",
+        grouped=True,
+    )
 
 
 def _whole_number(value: Any) -> int | None:
@@ -137,6 +154,8 @@ def _canonical(given: dict[str, Any]) -> dict[str, Any]:
     values = respelled(Settings, given)
     if spelling(str(values.get("precision"))) == "auto":  # It means the default.
         del values["precision"]
+    if str(values.get("secure_groups")) in ("1", "1.0"):  # Groups of one hide nothing.
+        values["secure_groups"] = None
     if isinstance(values.get("device"), str):
         values["device"] = values["device"].strip().lower()
     if isinstance(values.get("dataset"), Path) and "/" not in str(values["dataset"]):

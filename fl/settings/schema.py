@@ -22,6 +22,7 @@ from fl.settings.values import Share, Strict, round_share
 Record = Literal["client_accuracy", "gram_scores", "slous", "update_pca", "lambda_path", "classes"]
 
 MAX_BATCH = 2**16
+_PARTITION_OF = {"shards_per_client": "shards", "similarity": "sorted", "group_bias": "groups"}
 
 Aspect = Literal[
     "defaults",  # It only fills other settings, so it is no part of a cell's id.
@@ -90,16 +91,20 @@ class Settings(Strict):
     per_round: Annotated[PositiveInt, Affects("training", "cost")] = 50
     """Clients sampled in each round."""
     partition: Annotated[
-        Literal["dirichlet", "iid", "uneven", "natural", "shards", "sorted"], Affects("partition")
+        Literal["dirichlet", "iid", "uneven", "natural", "shards", "sorted", "groups"],
+        Affects("partition"),
     ] = "dirichlet"
     """`uneven` has Dirichlet sizes but IID labels; `natural` follows the data's own clients.
-    `shards` and `sorted` cut the examples, sorted by label, into equal blocks."""
+    `shards` and `sorted` cut the examples, sorted by label, into equal blocks. `groups` has one
+    group of clients for each class."""
     beta: Annotated[PositiveFloat, Affects("partition")] = 1.0
     """The Dirichlet concentration; smaller is more skewed. `beta: iid` sets `partition: iid`."""
     shards_per_client: Annotated[PositiveInt, Affects("partition")] = 2
     """The blocks that each client draws under `partition: shards`."""
     similarity: Annotated[Share, Affects("partition")] = 0.0
     """The share of the examples that `partition: sorted` deals IID."""
+    group_bias: Annotated[Share, Affects("partition")] = 0.5
+    """The chance that an example goes to its own class's group under `partition: groups`."""
     min_examples: Annotated[PositiveInt | None, Affects("partition")] = None
     """Smaller clients are topped up to this. By default 10, or half the mean size if less."""
     server_pool: Annotated[PositiveInt, Affects("partition")] = 200
@@ -188,6 +193,9 @@ class Settings(Strict):
     """What attacks and defenses see as an update. `state_dict` adds buffers and counters."""
     weighting: Annotated[Literal["equal", "size"], Affects("training")] = "equal"
     """`size` weights each update by its client's number of examples."""
+    secure_groups: Annotated[PositiveInt | None, Affects("training", inherited=False)] = None
+    """The server sees only the sums of random groups of at least this many clients, as under secure
+    aggregation."""
     dp: Annotated[Privacy | None, Affects("training")] = None
     """Client-level differential privacy, as `{clip: C, noise: z, delta: 1e-5}`."""
     server_optimizer: Annotated[ServerOptimizer, Affects("training")] = ServerOptimizer()
@@ -240,7 +248,7 @@ class Settings(Strict):
             raise ValueError(
                 f"attack_stop ({self.attack_stop}) is before attack_start ({self.attack_start})."
             )
-        for key, partition in (("shards_per_client", "shards"), ("similarity", "sorted")):
+        for key, partition in _PARTITION_OF.items():
             if self.partition != partition and self._changed(key):
                 raise ValueError(
                     f"{key} belongs to partition {partition}, but partition is {self.partition}."
@@ -256,6 +264,16 @@ class Settings(Strict):
         if self.dp and self.weighting == "size":
             raise ValueError(
                 "dp calibrates its noise to equal weights, so it cannot go with weighting: size."
+            )
+        if self.secure_groups and self.secure_groups > self.per_round:
+            raise ValueError(
+                f"secure_groups ({self.secure_groups}) is above per_round ({self.per_round}), so "
+                "no group could be filled."
+            )
+        if self.secure_groups and self.dp:
+            raise ValueError(
+                "dp has the server clip each client's update, which secure_groups hides from it. "
+                "Leave one of them out."
             )
         return self
 

@@ -39,7 +39,7 @@ def _view(weights=None, *, network=None, n=10, round=1, memory=None, seed=0):
 class Affine:
     """A workshop whose logits are the inputs times the first 12 parameters."""
 
-    clients, everyone, classes = [0], [0], 3
+    clients, everyone, classes, lr = [0], [0], 3, 0.1
 
     def __init__(self, weights):
         self.weights = weights

@@ -195,3 +195,22 @@ def test_a_pooled_partition_can_be_drawn(tmp_path):
     made = split(CIFAR, clients=25, partition="sorted", attacker_data="pooled")
     plot_partition(CIFAR, made, "pooled", tmp_path / "p.svg")
     assert "pooled" in (tmp_path / "p.svg").read_text()
+
+
+@pytest.mark.parametrize("bias", [0, 0.1, 0.5, 1])
+def test_an_example_joins_the_group_of_its_class_with_the_chance_bias(bias):
+    made = split(CIFAR, clients=25, partition="groups", group_bias=bias)
+    assert np.array_equal(everything(made), np.arange(50_000))
+    counts = class_counts(CIFAR, made)
+    by_group = np.stack([counts[group::10].sum(0) for group in range(10)])
+    expected = np.where(np.eye(10), bias, (1 - bias) / 9)
+    # A class has 4,980 examples, so 0.03 is over four standard deviations of any share.
+    np.testing.assert_allclose(by_group / by_group.sum(0), expected, atol=0.03)
+    assert all(np.ptp(counts[group::10].sum(1)) <= 1 for group in range(10))
+
+
+def test_groups_need_a_client_for_each_class_and_their_own_partition():
+    with pytest.raises(InputError, match="a client for each of the 10 classes"):
+        split(CIFAR, clients=9, partition="groups")
+    with pytest.raises(InputError, match="group_bias belongs to partition groups"):
+        resolve({"group_bias": 0.7})

@@ -45,6 +45,12 @@ class Bench:
         noise = torch.randn(n, self.size, generator=torch.Generator().manual_seed(seed))
         return noise.mul_(0.1).add_(self.direction)
 
+    def train_on(self, sets):
+        spread = torch.eye(len(sets), self.size, device=self.direction.device)
+        return self.direction + (spread - spread.mean(0)), self.network.stats().expand(
+            len(sets), -1
+        )
+
     def server(self, n, **changes):
         server = Server(
             round=2,
@@ -56,6 +62,7 @@ class Bench:
             network=self.network,
             data=ServerData(auxiliary=(self.x[:3], self.y[:3]), pool=(self.x, self.y)),
             train=lambda _: self.direction,
+            train_on=self.train_on,
             malicious=torch.zeros(n, dtype=torch.bool),
         )
         return replace(server, **changes)

@@ -14,6 +14,7 @@ from fl.settings import registry
 from fl.settings.method import Context
 
 SHUFFLING = {"random_drop", "bucketing", "buckets+fedavg"}
+IGNORES_CLIENTS = "server_only"
 RESCALING = {"rsa"}
 NOISY = {"crfl": 1e-3, "flame": 1e-2, "noise+fedavg": 1e-2, "weak_dp": 0.2}
 """The defenses that add noise, with a bound on it."""
@@ -41,7 +42,7 @@ def test_inputs_are_not_changed_and_shares_add_up(bench, spec):
     assert all(map(torch.equal, given, before))
     assert out.update.shape == (bench.size,)
     assert out.update.dtype == torch.float32
-    assert out.shares.sum().item() == pytest.approx(1, abs=1e-5)
+    assert out.shares.sum().item() == pytest.approx(int(spec != IGNORES_CLIENTS), abs=1e-5)
     assert out.judged or out.kept.all()
 
 
@@ -71,7 +72,8 @@ def test_identical_updates_come_back(bench, spec):
 
 def test_zero_updates_give_zero(bench, spec):
     out = bench.run(spec, torch.zeros(11, bench.size))
-    assert out.update.abs().max() <= NOISY.get(spec, 0)
+    own = bench.direction if spec == IGNORES_CLIENTS else 0
+    assert (out.update - own).abs().max() <= NOISY.get(spec, 0)
     assert out.scores is None or not out.scores.isnan().any()
 
 
@@ -101,7 +103,8 @@ def test_only_the_statistics_of_kept_clients_arrive(bench, spec):
     stats = 1 + torch.eye(11, 16) * 0.01  # Each client marks one statistic.
     server = bench.server(11, malicious=torch.arange(11) < 3)
     out = bench.run(spec, bench.rows(), stats, server)
-    assert torch.allclose(out.stats[:11][~out.kept], torch.tensor(1.0), atol=1e-6)
+    unmarked = server.stats[:11] if spec == IGNORES_CLIENTS else torch.ones(11)
+    assert torch.allclose(out.stats[:11][~out.kept], unmarked[~out.kept], atol=1e-6)
 
 
 def test_memory_survives_a_checkpoint(bench, spec):

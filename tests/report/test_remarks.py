@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 
 import pytest
 
@@ -10,6 +11,8 @@ from fl.report.formats.latex import escape
 from fl.report.load.summary import summary_frame
 from fl.report.spec import KINDS, Figure
 from fl.report.tables.remark_lines import RemarkedCell, summarize_remarks
+from fl.settings import registry
+from fl.settings.reference import listing
 
 GRID = {"attack": ["lie", "fang"], "defense": ["fedavg", "median"], "seed": [0, 1]}
 LOOK = "=The column <b>*id*</b> & $x_1$ looks like an id."
@@ -110,3 +113,15 @@ def test_a_figure_in_a_paper_has_its_remarks_in_the_float(invent):
     study = invent(on_median, grid=GRID, figures={"f": {"kind": "bars"}})
     study.report(figures=True)
     assert escape(f"† Remark on median: {LOOK}") in (study.folder / "figures/f.tex").read_text()
+
+
+def test_an_unverified_method_is_marked_in_tables_and_lists(invent, monkeypatch):
+    study = invent(lambda _: {}, {}, grid=GRID | {"defense": ["fedavg", "clip+median"]})
+    for role, name in (("defense", "median"), ("attack", "lie")):
+        monkeypatch.setattr(registry.lookup(role, name).value, "unverified", "It did nothing.")
+        assert "Unverified: It did nothing." in listing(name)
+        assert re.search(rf"\n  {name} +\[unverified\]", listing(role))
+    printed = study.report()
+    assert "Remark on clip+median: median is unverified. It did nothing." in printed
+    assert "Remark on lie: lie is unverified." in printed
+    assert sum("unverified" in record["remarks"] for record in study.records()) == 3

@@ -11,6 +11,7 @@ from torch import Tensor
 from fl.attacks.base import ClientUpdates
 from fl.defenses.apply import Outcome
 from fl.defenses.base import Defense, Server
+from fl.defenses.numerics import finite_rows
 from fl.engine.attackers.triggers import Triggers
 from fl.engine.data.batches import to_device
 from fl.engine.data.federation import Federation
@@ -61,6 +62,9 @@ class MetricsRecorder:
             *measures.values(),
         )
         row, honest_all_failed = self._note_verdicts(round, state, outcome, verdicts)
+        if honest_all_failed and s.secure_groups:  # Attackers may have spoiled all their groups.
+            own = torch.stack([finite_rows(part) for part in updates.sent]).all(0).cpu().numpy()
+            honest_all_failed = not own[~round.malicious].any()
         measured = dict(zip(measures, map(float, values), strict=True))
         # Under `update_vector: state_dict`, a BatchNorm variance can become negative. The loss is
         # then not finite, but training does not use that variance and can go on.

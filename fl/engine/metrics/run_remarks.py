@@ -7,6 +7,7 @@ import numpy as np
 
 from fl.attacks.crafted import fell_back
 from fl.data.examples import Dataset
+from fl.engine.groups import draw_groups
 from fl.engine.simulation import Simulation
 from fl.engine.state import State
 from fl.metrics import privacy
@@ -43,6 +44,8 @@ def after_training(cell: Cell, simulation: Simulation) -> Iterator[str]:
             "Some updates were not finite, and were dropped before the defense saw them. They "
             "count in no detection rate; rounds.csv has their number."
         )
+        if cell.settings.secure_groups:
+            yield "An update that was not finite spoiled its group, and all its clients count so."
     if any(not math.isfinite(row.get("loss", 0)) for row in state.rounds):
         yield (
             "In some rounds the global model's outputs were not finite, as under a negative "
@@ -63,4 +66,11 @@ def _on_attackers(cell: Cell, state: State) -> Iterator[str]:
             f"{malicious[fallbacks].sum()} of the attackers' {malicious.sum()} updates were "
             "honest, since the attack knew too few updates to work from."
         )
-    yield from on_tolerance(settings, hostile.sum(1).tolist())
+    counts = hostile.sum(1).tolist()
+    if cell.settings.secure_groups:
+        sent = state.clients.get("sent", np.ones_like(hostile))
+        counts = [
+            len(set(draw_groups(cell.settings, round, answered.sum())[attacked[answered]]))
+            for round, (attacked, answered) in enumerate(zip(hostile, sent, strict=True), 1)
+        ]
+    yield from on_tolerance(settings, counts)

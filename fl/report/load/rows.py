@@ -228,7 +228,9 @@ def _read(results: Path, planned: Row, cell: Mapping[str, Any], with_rounds: boo
         except cell_files.UnreadableFile:
             return row.damaged()
     versions = _versions_of(result["fingerprint"], row.settings)
-    return replace(row, result=result, remarks=tuple(state.remarks), versions=versions)
+    # These are not stored with the cell, since a method may be verified after it has run.
+    marks = [m for r in ("attack", "defense") for m in registry.unverified_remarks(r, row.axes[r])]
+    return replace(row, result=result, remarks=(*state.remarks, *marks), versions=versions)
 
 
 def _searched_grids(manifest: Mapping[str, Any]) -> list[str]:

@@ -9,7 +9,7 @@ from fl.report.spec import Measure
 from fl.report.tables.entries import TableEntry, minus, ranks, worst
 from fl.store.status import FINISHED
 
-CONTROLS = ("oracle", "random_drop")
+CONTROLS = ("oracle", "random_drop", "server_only")
 WORST = "worst case"
 
 
