@@ -41,6 +41,10 @@ class Dpot(LearnedBackdoor):
     """
 
     name: ClassVar[str] = "dpot"
+    unverified: ClassVar[str | None] = (
+        "On a small MLP it succeeded on about a quarter of the images, where its paper reports "
+        "nearly all."
+    )
 
     share: StampedShare = 0.5
     pixels: PositiveInt | None = None

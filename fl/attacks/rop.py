@@ -29,6 +29,10 @@ class Rop(Crafted):
     """
 
     name: ClassVar[str] = "rop"
+    unverified: ClassVar[str | None] = (
+        "On a small MLP it cost centered clipping only about one point of accuracy, where its "
+        "paper breaks that rule."
+    )
     reads_own: ClassVar[bool] = False
 
     z: float | Literal["paper"] = "paper"

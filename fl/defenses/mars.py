@@ -42,6 +42,7 @@ class MARS(Defense):
 
     - That code reads only 2-D convolutions, and starts 2-means once. We take the best of 10 starts.
     - The threshold is the authors' constant. It does not follow the scale of a model's energies.
+      In our small study the rule stops model replacement, but passes a trigger that is not scaled.
 
     Family: outlier filters.
     """
@@ -62,14 +63,18 @@ class MARS(Defense):
         _normalised_layers(network)
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
-        layers = _normalised_layers(server.need("network"))
-        parts = []
+        scores, kept = self._judge(updates, server)
+        return updates.scored(scores).keep(kept).mean()
+
+    def _judge(self, updates: Updates, server: Server) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return each row's score, and a mask of the rows to keep."""
+        layers, parts = _normalised_layers(server.need("network")), []
         for sent in zip(updates.rows.chunk(_PARTS), updates.stats.chunk(_PARTS), strict=True):
             tops = [self._strongest(_energies(*sent, server, *pair)) for pair in layers]
             parts.append(torch.cat(tops, 1))
         profiles = torch.cat(parts)
         kept = torch.from_numpy(self._accepted(profiles.cpu().numpy()))
-        return updates.scored(profiles.sum(1)).keep(kept.to(profiles.device)).mean()
+        return profiles.sum(1), kept.to(profiles.device)
 
     def _strongest(self, energies: torch.Tensor) -> torch.Tensor:
         """Take as many channels as reach the quantile when no two are equal."""
