@@ -14,8 +14,8 @@ def command(
     only: Annotated[
         str,
         typer.Option(
-            help="Sections, with commas between: cross_device, demo, small, population, cross_silo, "
-            "lora, lora_full, attacks, screening, rules. By default all."
+            help="Sections, with commas between: cross_device, demo, small, population, "
+            "cross_silo, lora, lora_full, attacks, screening, rules. By default all."
         ),
     ] = "",
     repeats: Annotated[int, typer.Option(min=1, help="Timed turns after the warm-up.")] = 5,
