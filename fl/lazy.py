@@ -20,7 +20,10 @@ else:
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_"):
                 raise AttributeError(name)
-            return getattr(import_module("torch"), name)
+            # Sharing the module's own dictionary makes later lookups as quick as on the module.
+            module = import_module("torch")
+            self.__dict__ = vars(module)
+            return getattr(module, name)
 
     torch = _Torch()
 

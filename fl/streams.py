@@ -15,11 +15,15 @@ from fl.lazy import torch
 
 def stream(seed: int, purpose: str, round: int = 0, client: int = 0) -> np.random.Generator:
     """Return a new generator. The same arguments always give the same numbers."""
-    return np.random.default_rng([zlib.crc32(purpose.encode()), round, client, seed])
+    words = [zlib.crc32(purpose.encode()), round, client, seed]
+    # NumPy converts a list of such words to this array, but slowly.
+    entropy = np.array(words, np.uint32) if min(words) >= 0 and max(words) < 2**32 else words
+    return np.random.Generator(np.random.PCG64(entropy))
 
 
 def torch_seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**62))
+    """Draw the number that `rng.integers(2**62)` would, several times faster."""
+    return rng.bit_generator.random_raw() >> 2
 
 
 def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
@@ -41,7 +45,7 @@ def seed_globally(seed: int, device: torch.device | None = None) -> None:
     np.random.seed(seed % 2**32)
     if "torch" in sys.modules:
         seed_torch(seed, torch.device("cpu"))
-    if device is not None:
+    if device is not None and device.type != "cpu":
         seed_torch(seed, device)
 
 

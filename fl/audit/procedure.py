@@ -1,12 +1,13 @@
 """The audit: choose each defense's worst attacks on some seeds, and measure them on others."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fl.audit.attack_suite import AttackConfig, Suite
 from fl.audit.matchups import Matchup, Score, Train, measure
 from fl.audit.scope import ORACLE, Scope
 from fl.errors import InputError
+from fl.launch.logging import log
 
 NO_ATTACK = AttackConfig("none")
 _ANY_ATTACK = AttackConfig("sign_flip")
@@ -83,17 +84,26 @@ def audit(scope: Scope, suite: Suite, tolerance: float, train: Train) -> list[Au
     """
     searches = [_Search(name, scope, suite) for name in scope.defenses]
 
+    *searching, reporting = phases = (
+        (_Search.trials, "a short run of every attack"),
+        (_Search.finals, "full runs of the worst attacks"),
+        (_Search.other_shares, "the worst attacks at other shares of attackers"),
+        (_Search.to_report, "the chosen attacks on new seeds"),
+    )
+
     def step(
-        matchups: Callable[[_Search], Iterable[Matchup]], seeds: Sequence[int]
+        phase: tuple[Callable[[_Search], list[Matchup]], str], seeds: Sequence[int]
     ) -> list[Scores]:
-        asked = [list(matchups(search)) for search in searches]
+        matchups, title = phase
+        log(f"Audit, phase {phases.index(phase) + 1} of {len(phases)}: {title}.")
+        asked = [matchups(search) for search in searches]
         scores = measure(scope, [matchup for own in asked for matchup in own], seeds, train)
         return [{matchup: scores[matchup] for matchup in own} for own in asked]
 
-    for matchups in (_Search.trials, _Search.finals, _Search.other_shares):
-        for search, scores in zip(searches, step(matchups, scope.search_seeds), strict=True):
+    for phase in searching:
+        for search, scores in zip(searches, step(phase, scope.search_seeds), strict=True):
             search.scores |= scores
-    reported = step(_Search.to_report, scope.report_seeds)
+    reported = step(reporting, scope.report_seeds)
     return [search.audit(own, tolerance) for search, own in zip(searches, reported, strict=True)]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fl.errors import InputError
+from fl.launch.logging import log
 from fl.launch.tune import tune
 from fl.settings import registry
 from fl.settings.schema import Settings
@@ -97,6 +98,7 @@ class Scope:
         if used := {*self.search_seeds, *self.report_seeds}.intersection(protocol.tuning_seeds):
             raise InputError(f"The seed {min(used)} is kept for tuning. Start from another seed.")
         protocol = protocol.model_copy(update={"share": self.settings.malicious})
+        log("Audit: tuning comes first, before its phases.")
         found = tune({**self.defenses, ORACLE: ORACLE}, self.given, protocol, results, train)
         return replace(self, protocol=protocol, tuning=found)
 

@@ -4,12 +4,18 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fl.cli._options import RerunStale, Results
 from fl.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fl.data.examples import Dataset
+    from fl.settings.schema import Settings
 
 
 def jobs(old_options: Annotated[list[str] | None, typer.Argument()] = None) -> None:
@@ -44,17 +50,32 @@ def prepare(cell: Path) -> None:
         data.load(name, thawed.settings)
 
 
-def auxiliary(
-    cell: Path, partition: Annotated[Path, typer.Option()], out: Annotated[Path, typer.Option()]
-) -> None:
-    """Draw a frozen cell's auxiliary set from its partition."""
+def partitions(shared: Path, cells: list[Path]) -> None:
+    """Write the partitions of frozen cells into the folder `shared`."""
+    from fl.data.shared import partition_path, shared_partition
+
+    _for_each(cells, lambda dataset, s: shared_partition(dataset, s, partition_path(shared, s)))
+
+
+def auxiliary(shared: Path, cells: list[Path]) -> None:
+    """Draw the auxiliary sets of frozen cells from their partitions in the folder `shared`."""
+    from fl.data.shared import split_for
+
+    _for_each(cells, lambda dataset, s: split_for(dataset, s, shared))
+
+
+def _for_each(cells: list[Path], make: "Callable[[Dataset, Settings], object]") -> None:
+    """Settings that allow no partition stop no other cell. Their own cell fails with the cause."""
     from fl import data
-    from fl.data.shared import shared_auxiliary, shared_partition
     from fl.settings.resolve import resolve
 
-    settings = resolve(json.loads(cell.read_bytes()))
-    dataset = data.load(settings.dataset, settings)
-    shared_auxiliary(dataset, shared_partition(dataset, settings, partition), settings, out)
+    for cell in cells:
+        settings = resolve(json.loads(cell.read_bytes()))
+        dataset = data.load(settings.dataset, settings)
+        try:
+            make(dataset, settings)
+        except InputError as error:
+            print(f"{cell}: {error}", file=sys.stderr)
 
 
 def train(
@@ -124,4 +145,4 @@ def plan(
         print(cell_folder(results, cell.id).path)
 
 
-COMMANDS = (jobs, freeze, prepare, auxiliary, train, collect, plan)
+COMMANDS = (jobs, freeze, prepare, partitions, auxiliary, train, collect, plan)

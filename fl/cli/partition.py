@@ -14,20 +14,18 @@ def command(
     counts: Annotated[
         Path | None, typer.Option(help="Write each client's examples by class to this CSV file.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Show how a cell deals its data out to the clients."""
     import numpy as np
 
     from fl import data
     from fl.data.partition import make_partition
-    from fl.data.shared import shared_partition
     from fl.settings.reading import read_arguments
     from fl.store.identity import Cell
 
     s = Cell.of(read_arguments(arguments or ())).settings
     dataset = data.load(s.dataset, s)
-    partition = shared_partition(dataset, s, out) if out else make_partition(dataset, s)
+    partition = make_partition(dataset, s)
 
     skew = f", beta {s.beta:g}" if s.partition in ("dirichlet", "uneven") else ""
     title = f"{Path(s.dataset).name}: {s.clients} clients, {s.partition}{skew}, seed {s.seed}"

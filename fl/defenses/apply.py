@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 from fl.defenses.base import Defense, Server
 from fl.defenses.chain import Composite, run_stages
+from fl.defenses.fedavg import FedAvg
 from fl.defenses.numerics import finite_rows
 from fl.defenses.stages import fault, run_stage
 from fl.defenses.updates import Updates
+from fl.frozen import changed
 from fl.lazy import torch
 
 
@@ -38,6 +41,8 @@ class Outcome:
 
 def defend(defense: Defense, rows: torch.Tensor, stats: torch.Tensor, server: Server) -> Outcome:
     """Drop non-finite rows, run the defense, and report on all n clients."""
+    if out := _finite_mean(defense, rows, stats, server):
+        return _outcome(out, rows.new_ones(len(rows), dtype=torch.bool), server)
     finite = finite_rows(rows) & finite_rows(stats)
     if isinstance(defense, Composite):
         # Calling `defense(...)` would keep the copy of the finite rows until the last stage ends.
@@ -51,9 +56,24 @@ def defend(defense: Defense, rows: torch.Tensor, stats: torch.Tensor, server: Se
             f"left {len(out)} rows, not one aggregate. Return updates.mean(), or follow it with "
             f"a rule, as in {last.name}+fedavg",
         )
+    return _outcome(out, finite, server)
+
+
+def _finite_mean(
+    defense: Defense, rows: torch.Tensor, stats: torch.Tensor, server: Server
+) -> Updates | None:
+    """Run FedAvg on a CPU with one pass over the rows: if their mean is finite, so is each."""
+    if type(defense) is not FedAvg or not rows.is_cpu or not len(rows):
+        return None
+    out = defense(_received(rows, stats, None, server), server)
+    whole = len(out) and out.sources.min() > 0
+    return out if whole and math.isfinite((out.rows.sum() + out.stats.sum()).detach()) else None
+
+
+def _outcome(out: Updates, finite: torch.Tensor, server: Server) -> Outcome:
     if len(out) == 0:
         server.notes.append("no update survived")
-        update, new_stats = rows.new_zeros(rows.shape[1]), server.stats
+        update, new_stats = out.rows.new_zeros(out.rows.shape[1]), server.stats
     else:
         update, new_stats = out.rows[0], out.stats[0]
     shares = out.sources.sum(0)
@@ -71,13 +91,13 @@ def defend(defense: Defense, rows: torch.Tensor, stats: torch.Tensor, server: Se
 
 
 def _received(
-    rows: torch.Tensor, stats: torch.Tensor, finite: torch.Tensor, server: Server
+    rows: torch.Tensor, stats: torch.Tensor, finite: torch.Tensor | None, server: Server
 ) -> Updates:
-    updates = replace(
+    updates = changed(
         Updates.of(rows, stats), round_clients=server.clients, round_sizes=server.sizes
     )
     if server.by_size:
-        updates = replace(updates, weights=server.sizes.to(rows))
+        updates = changed(updates, weights=server.sizes.to(rows))
     elif server.members is not None:
-        updates = replace(updates, weights=server.members.to(rows))
-    return updates if finite.all() else updates.take(finite)
+        updates = changed(updates, weights=server.members.to(rows))
+    return updates if finite is None or finite.all() else updates.take(finite)

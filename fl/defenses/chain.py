@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self, final
 
 import numpy as np
@@ -13,6 +12,7 @@ from fl.defenses.base import Defense, Server
 from fl.defenses.stages import run_broadcast, run_stage
 from fl.defenses.updates import Updates
 from fl.errors import InputError
+from fl.frozen import changed
 from fl.lazy import torch
 from fl.settings import registry
 from fl.settings.method import Context
@@ -40,15 +40,15 @@ class Composite(Defense):
 
     def broadcast(self, server: Server) -> torch.Tensor:
         for position, stage in enumerate(self.parts()):
-            own = replace(server, memory=self.memory_of(position, server.memory))
-            server = replace(server, weights=run_broadcast(stage, own))
+            own = changed(server, memory=self.memory_of(position, server.memory))
+            server = changed(server, weights=run_broadcast(stage, own))
         return server.need("weights")
 
     def check(self, context: Context) -> None:
         super().check(context)
         for stage in self.parts():
             stage.check(context)
-            context = replace(context, n=stage.survivors(context.n))
+            context = changed(context, n=stage.survivors(context.n))
 
     @final
     def __call__(self, updates: Updates, server: Server) -> Updates:
@@ -66,7 +66,7 @@ class Composite(Defense):
 def run_stages(defense: Composite, updates: Updates, server: Server) -> Updates:
     for position, stage in enumerate(defense.parts()):
         memory = defense.memory_of(position, server.memory)
-        updates = run_stage(stage, updates, replace(server, memory=memory))
+        updates = run_stage(stage, updates, changed(server, memory=memory))
     return updates
 
 
@@ -109,7 +109,7 @@ class Chain(Composite):
                 stages.append(method.build_stage(values, context))
             except InputError as error:
                 raise InputError(f"Stage {position} of the chain: {error}") from None
-            context = replace(context, n=stages[-1].survivors(context.n))
+            context = changed(context, n=stages[-1].survivors(context.n))
         if all(stage.kind in ("filter", "map") for stage in stages):
             raise InputError(
                 f"The chain {'+'.join(stage.name for stage in stages)} leaves several updates. "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import PositiveFloat
@@ -12,6 +11,7 @@ from fl.defenses.chain import Composite
 from fl.defenses.fedavg import FedAvg
 from fl.defenses.numerics import clip_factors, norms, scaled
 from fl.defenses.updates import Updates
+from fl.frozen import changed
 from fl.lazy import torch
 from fl.settings.method import Context
 from fl.settings.ranges import Range
@@ -31,7 +31,7 @@ def bound_of(lengths: torch.Tensor, bound: Bound) -> torch.Tensor:
 
 
 def clipped(updates: Updates, lengths: torch.Tensor, bound: torch.Tensor) -> Updates:
-    return replace(updates, rows=scaled(updates.rows, clip_factors(lengths, bound)), bound=bound)
+    return changed(updates, rows=scaled(updates.rows, clip_factors(lengths, bound)), bound=bound)
 
 
 @register

@@ -1,11 +1,10 @@
 from __future__ import annotations
 
-from dataclasses import replace
-
 from fl.defenses.assumed_attackers import Tolerant
 from fl.defenses.base import Server
 from fl.defenses.numerics import squared_distances
 from fl.defenses.updates import Updates
+from fl.frozen import changed
 from fl.lazy import torch
 from fl.settings.registry import register
 
@@ -32,6 +31,6 @@ class NNM(Tolerant):
         nearest = distances.argsort(dim=1, stable=True)[:, :count]
         mix = torch.zeros_like(distances).scatter_(1, nearest, 1 / count).to(updates.rows)
         owners = None if updates.mixed else updates.places
-        return replace(
+        return changed(
             updates, rows=mix @ updates.rows, sources=mix @ updates.sources, owners=owners
         )

@@ -7,6 +7,7 @@ safe range.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -39,6 +40,8 @@ def by_columns(
 ) -> torch.Tensor:
     """Apply a function that treats each column separately. The result has the shape (*lead, d)."""
     result = rows.new_empty((*lead, rows.shape[1]))
+    if 0 < rows.numel() <= _CPU_BLOCK:
+        return result.copy_(function(rows))
     for columns in column_blocks(rows):
         result[..., columns] = function(rows[:, columns])
     return result
@@ -48,8 +51,8 @@ def finite_rows(rows: torch.Tensor) -> torch.Tensor:
     """(n,) whether a row is free of NaN and infinity."""
     if rows.shape[1] == 0:
         return rows.new_ones(len(rows), dtype=torch.bool)
-    if _is_long(rows) and (finite := rows.sum(1).isfinite()).all():
-        return finite
+    if rows.is_cpu and math.isfinite(rows.detach().sum()):
+        return rows.new_ones(rows.shape[0], dtype=torch.bool)
     return torch.maximum(rows.amax(1), -rows.amin(1)) < torch.inf
 
 
@@ -110,8 +113,19 @@ def _norms_by_run(rows: torch.Tensor) -> torch.Tensor:
 def scaled(rows: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
     """Each row times its float64 factor, which may be too small for float32."""
     if _is_long(rows) and _is_safe(factors):
-        return rows * factors.float()[:, None]
+        out = None if rows.requires_grad or factors.requires_grad else _empty_like(rows)
+        return torch.mul(rows, factors.float()[:, None], out=out)
     return by_columns(rows, lambda block: block * factors[:, None], len(rows))
+
+
+def _empty_like(rows: torch.Tensor) -> torch.Tensor:
+    """Allocate float32 rows on the CPU. NumPy asks for huge pages, which fill several times faster.
+
+    They are aligned as torch's own are, since the order of a product's sums can depend on that.
+    """
+    memory = torch.from_numpy(np.empty(rows.numel() + 16, np.float32))
+    first = -memory.data_ptr() % 64 // 4
+    return memory[first : first + rows.numel()].view(rows.shape)
 
 
 def scale_in_place(rows: torch.Tensor, factors: torch.Tensor) -> None:
@@ -195,8 +209,8 @@ def _summed_by_pair(
     rows: torch.Tensor, function: Callable[[torch.Tensor], torch.Tensor]
 ) -> torch.Tensor:
     n = len(rows)
-    first, second = torch.triu_indices(n, n, 1, device=rows.device)
-    pairs = rows.new_zeros(len(first), dtype=torch.float64)
+    first, second = torch.triu_indices(n, n, 1, device=rows.device).unbind()
+    pairs = rows.new_zeros(first.shape, dtype=torch.float64)
     for columns in column_blocks(rows):
         pairs += function(rows[:, columns].double())
     upper = pairs.new_zeros(n, n).index_put_((first, second), pairs)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from fl.defenses.base import Defense, Server
 from fl.defenses.updates import Updates
 from fl.errors import InputError
+from fl.frozen import changed
 from fl.lazy import torch
 from fl.settings import registry
 
@@ -18,7 +17,7 @@ def run_stage(stage: Defense, updates: Updates, server: Server) -> Updates:
     built_in = type(stage).__module__.startswith("fl.")
     borrowed = {} if built_in else _borrowed(updates, server)
     versions = {name: tensor._version for name, tensor in borrowed.items()}
-    result = stage(updates, server if stage.omniscient else replace(server, malicious=None))
+    result = stage(updates, server if stage.omniscient else changed(server, malicious=None))
     for name, tensor in borrowed.items():
         if tensor._version != versions[name]:
             raise fault(stage, f"wrote into {name}, which it only borrows. Work on a .clone()")
@@ -46,7 +45,8 @@ def run_stage(stage: Defense, updates: Updates, server: Server) -> Updates:
         value = getattr(result, name)
         if not isinstance(value, torch.Tensor) or value.shape != shape:
             raise fault(stage, f"returned Updates whose {name} are {_show(value)}, not {shape}")
-    result = result.with_rows(result.rows.to(updates.rows))
+    if (rows := result.rows.to(updates.rows)) is not result.rows:
+        result = result.with_rows(rows)
     return result if built_in else _completed(result, updates)
 
 
@@ -55,7 +55,7 @@ def run_broadcast(stage: Defense, server: Server) -> torch.Tensor:
     weights = server.need("weights")
     if not stage.broadcasts:
         return weights
-    result = stage.broadcast(replace(server, weights=weights.clone(), stats=server.stats.clone()))
+    result = stage.broadcast(changed(server, weights=weights.clone(), stats=server.stats.clone()))
     if result is None:
         return weights
     buffers = server.network.stat_columns if server.network else None
@@ -71,7 +71,7 @@ def run_broadcast(stage: Defense, server: Server) -> torch.Tensor:
 def _completed(result: Updates, before: Updates) -> Updates:
     """Complete a plugin's result. A client that lost its whole share counts as rejected."""
     parts = [one.weights.to(one.sources) @ one.sources > 0 for one in (before, result)]
-    return replace(
+    return changed(
         result,
         judged=result.judged or bool((parts[0] & ~parts[1]).any()),
         round_clients=before.round_clients,

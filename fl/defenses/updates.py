@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fl.defenses.numerics import combination, median
 from fl.errors import InputError
+from fl.frozen import changed
 from fl.lazy import torch
 
 
@@ -57,7 +58,7 @@ class Updates:
         )
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self.rows.shape[0]
 
     @property
     def clients(self) -> torch.Tensor:
@@ -101,7 +102,7 @@ class Updates:
         Args:
             rows: (r, d) new updates, in the same order.
         """
-        return replace(self, rows=rows)
+        return changed(self, rows=rows)
 
     def per_row(self, values: torch.Tensor) -> torch.Tensor:
         """Turn one value for each client into (r,) values. A mixed row gets its clients' mean.
@@ -122,7 +123,7 @@ class Updates:
             return self
         shares = self.sources.double()
         total = torch.where(shares > 0, shares * scores[:, None], 0.0).sum(0)
-        return replace(self, scores=total / shares.sum(0), higher_is_better=higher_is_better)
+        return changed(self, scores=total / shares.sum(0), higher_is_better=higher_is_better)
 
     def take(self, index: torch.Tensor) -> Updates:
         """Select rows without setting `judged`. To reject the others, use `keep`.
@@ -132,7 +133,7 @@ class Updates:
         """
         if isinstance(index, torch.Tensor) and index.dtype == torch.bool:
             index = index.nonzero()[:, 0]  # The host waits for a GPU once, not four times.
-        return replace(
+        return changed(
             self,
             rows=_selected(self.rows, index),
             stats=self.stats[index],
@@ -147,7 +148,7 @@ class Updates:
         Args:
             index: The positions of the rows to keep, or an (r,) mask.
         """
-        return replace(self.take(index), judged=True)
+        return changed(self.take(index), judged=True)
 
     def keep_lowest(self, scores: torch.Tensor, count: int) -> Updates:
         """Record the scores, and keep the rows with the lowest ones, in their order.
@@ -164,7 +165,7 @@ class Updates:
         Args:
             factors: (r,) factors on the weights. A row whose weight becomes 0 is removed.
         """
-        weighted = replace(self, weights=(self.weights * factors).to(self.weights))
+        weighted = changed(self, weights=(self.weights * factors).to(self.weights))
         present = weighted.weights > 0
         return weighted if present.all() else weighted.take(present)
 
@@ -173,7 +174,7 @@ class Updates:
         if len(self) == 0:
             return self
         share = (self.weights / self.weights.sum())[None]
-        return replace(
+        return changed(
             self,
             rows=share @ self.rows,
             stats=share @ self.stats,
@@ -194,7 +195,7 @@ class Updates:
         shares = weights / weights.sum()
         update = combination(self.rows, torch.where(shares > 0, shares * factors, 0.0))
         stats = shares.to(self.stats)[None] @ self.stats
-        return replace(self.reduced_to(update, shares), stats=stats, judged=True)
+        return changed(self.reduced_to(update, shares), stats=stats, judged=True)
 
     def reduced_to(self, update: torch.Tensor, shares: torch.Tensor | None = None) -> Updates:
         """Reduce to an aggregate that the defense has computed. The statistics become their median.
@@ -204,10 +205,10 @@ class Updates:
             shares: (r,) each row's share in it, for the records. By default they are equal.
         """
         sources = self.sources.mean(0) if shares is None else shares.to(self.sources) @ self.sources
-        return replace(
+        return changed(
             self,
             rows=update[None],
-            stats=median(self.stats)[None],
+            stats=median(self.stats)[None] if self.stats.shape[1] else self.stats.new_empty(1, 0),
             weights=self.weights.new_ones(1),
             sources=sources[None],
         )

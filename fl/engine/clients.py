@@ -56,6 +56,7 @@ class Clients:
         discarded = not s.attack.reads_own and s.knowledge == "benign" and not s.worker_momentum
         self._may_skip_attackers = discarded and not self._keeps_shape
         self._multiple = _RECORDED_SIZES if self._keeps_shape and not network.pretrained else 1
+        self._is_poisoned = np.isin(range(s.clients), federation.poisoned_clients)
         self._counter_steps = network.counters().new_tensor([*network.layout.counters.values()])
 
     def train(self, round: Round, state: State, view: View | None) -> RoundUpdates:
@@ -150,7 +151,7 @@ class Clients:
         have their own loss or batch size, or if the attack may discard what they train.
         """
         n, width = len(round.schedules), self._settings.batch_size
-        poisoned = round.malicious & np.isin(round.clients, self._federation.poisoned_clients)
+        poisoned = round.malicious & self._is_poisoned[round.clients]
         hostile = to_device(poisoned, self._device)
         attackers = np.flatnonzero(round.malicious).tolist()
         made = self._attack.local_updates(view) if attackers and view else None

@@ -79,7 +79,9 @@ class RoundSampler:
         s, federation = self._settings, self._federation
         sampled, malicious = federation.sample(number)
         malicious &= attacked
-        present = stream(s.seed, "dropouts", number).random(len(sampled)) >= s.client_dropout
+        present = np.ones(len(sampled), bool)
+        if s.client_dropout:
+            present = stream(s.seed, "dropouts", number).random(len(sampled)) >= s.client_dropout
         if present.sum() < (s.secure_groups or 0):
             present[:] = False  # Too few clients are left to hide each other, so none sends.
         schedules = [

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -21,6 +20,7 @@ from fl.engine.groups import defend_groups, draw_groups
 from fl.engine.privacy import GaussianMechanism
 from fl.engine.round import Round, RoundUpdates
 from fl.engine.state import Model, State
+from fl.frozen import changed
 from fl.models.network import Network
 from fl.settings.schema import Settings
 from fl.settings.server import ServerOptimizer
@@ -64,10 +64,10 @@ class FederatedServer:
         if not self._defense.broadcasts:
             return view
         rng = stream(self._settings.seed, "broadcast", round.number)
-        with _counting_data_usage(replace(view, rng=rng), state) as counted:
+        with _counting_data_usage(changed(view, rng=rng), state) as counted:
             state.weights = run_broadcast(self._defense, counted)[: len(state.weights)]
         # The first view holds the old parameters, and may have cached updates trained from them.
-        return replace(self.view(round, state), remarks=view.remarks)
+        return changed(self.view(round, state), remarks=view.remarks)
 
     def aggregate(self, updates: RoundUpdates, round: Round, state: State, view: Server) -> Outcome:
         """Run the cell's defense on the round's updates."""
@@ -85,7 +85,7 @@ class FederatedServer:
         Under `secure_groups`, the copy of the cell's defense also draws groups of its own.
         """
         device = sent.rows.device
-        private = replace(
+        private = changed(
             view,
             clients=to_device(clients, device),
             sizes=to_device(self._federation.sizes[clients], device),
@@ -94,7 +94,7 @@ class FederatedServer:
             notes=[],
             remarks=[],
         )
-        truth = to_device(np.isin(clients, self._federation.attackers), device)
+        truth = to_device(self._federation.is_attacker[clients], device)
         groups = None if defense else self._groups(view.round, len(clients), guess=True)
         return self._defend(defense or self._defense, sent, private, truth, groups)
 
@@ -110,7 +110,7 @@ class FederatedServer:
         truth: Tensor,
         groups: np.ndarray | None,
     ) -> Outcome:
-        told = replace(server, malicious=truth if defense.omniscient else None)
+        told = changed(server, malicious=truth if defense.omniscient else None)
         if groups is not None:
             return defend_groups(defense, sent, told, groups)
         rows = self._privacy.clipped(sent.rows) if self._privacy else sent.rows
@@ -154,7 +154,7 @@ def _counting_data_usage(view: Server, state: State) -> Iterator[Server]:
         data.train_sizes.append(len(set().union(*sets)))
         return view.need("train_on")(sets)
 
-    yield replace(view, data=data, train=counted_train, train_on=counted_train_on)
+    yield changed(view, data=data, train=counted_train, train_on=counted_train_on)
     state.server_examples = max(state.server_examples, data.examples_used())
 
 

@@ -2,18 +2,19 @@
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from fl.files import modified
 from fl.launch.logging import log
 from fl.store.folder import CellFolder, cell_folder
 from fl.store.status import FINISHED, cell_status
-from fl.studies.cost import duration, estimate
+from fl.studies.cost import counted, duration, estimate, kind_of
 
 if TYPE_CHECKING:
     from fl.launch.plan import Plan
@@ -30,12 +31,13 @@ def planned_work(plan: "Plan") -> dict[str, dict[str, Any]]:
     """Describe each cell to train for `Progress`, as JSON, by the path of its folder."""
     work = {}
     for cell in plan.todo:
-        status = plan.states[cell.id]
+        status, progress = plan.states[cell.id], list(plan.progress([cell.id]))
         work[str(cell_folder(plan.results, cell.id).path.absolute())] = {
             "stamp": plan.stamps[cell.id],
             "first_round": 0 if status.result else status.round,
             "rounds": cell.settings.rounds,
-            "cost": estimate(plan.progress([cell.id]), ()).unmeasured_gpu_seconds,
+            "cost": estimate(progress, ()).unmeasured_gpu_seconds,
+            "kind": kind_of(progress[0][0]),
         }
     return work
 
@@ -47,10 +49,15 @@ class _Watched:
     first_round: int
     rounds: int
     cost: float
+    """A guess at the time that the cell needs. It ignores the attack and the defense."""
+    kind: str
+    """Cells of one kind take equally long for a round."""
     earlier_attempt: int
     """When attempt.json was written before this run. An earlier failure is not one of this run."""
     state: str = "waiting"
     share_done: float = 0.0
+    seconds: float = 0.0
+    """The time for all its rounds in this run, at its pace so far. 0 while that is unknown."""
     changed: int = 0
     """When the folder had last changed at the last look."""
 
@@ -62,6 +69,8 @@ class _Watched:
         tried = modified(self.folder.attempt) != self.earlier_attempt
         gained = max(0, status.round - self.first_round) if tried else 0
         self.changed, self.share_done = changed, gained / max(1, self.rounds - self.first_round)
+        if gained:
+            self.seconds = status.seconds / status.round * (self.rounds - self.first_round)
         if status.state in FINISHED:
             self.state, self.share_done = "done", 1.0
         elif status.state in ("running", "queued"):
@@ -73,7 +82,9 @@ class _Watched:
 class Progress:
     """Prints the lines from a thread of its own, from its creation until `finish`."""
 
-    def __init__(self, work: Mapping[str, Mapping[str, Any]]) -> None:
+    def __init__(self, work: Mapping[str, Mapping[str, Any]], then: str = "") -> None:
+        """`then` names work that follows these cells and cannot be planned yet."""
+        self._then = then
         folders = {path: CellFolder(Path(path)) for path in work}
         self._cells = [
             _Watched(folder, **work[path], earlier_attempt=modified(folder.attempt))
@@ -111,16 +122,34 @@ class Progress:
         if news or (counts["running"] + counts["queued"] and quiet >= most):
             shown = (state for state in _SHOWN if counts[state] or state == "done")
             line = ", ".join(f"{counts[state]:,} {state}" for state in shown)
-            if not last and (left := self._seconds_left(now)):
-                line += f"; about {duration(left)} left"
+            if not last and self._began:
+                line += _time_left(self._cells, now - self._began, self._then)
             log(f"[{time.strftime('%H:%M:%S')}] {line}")
             self._printed, self._printed_at = counts, now
 
     def _counts(self) -> Counter[str]:
         return Counter(cell.state for cell in self._cells)
 
-    def _seconds_left(self, now: float) -> float | None:
-        """Extrapolate the pace of this run so far, which includes its waits in the queue."""
-        done = sum(cell.share_done * cell.cost for cell in self._cells)
-        left = sum((1 - c.share_done) * c.cost for c in self._cells if c.state != "failed")
-        return (now - self._began) * left / done if done and self._began else None
+
+def _time_left(cells: Sequence[_Watched], elapsed: float, then: str) -> str:
+    """Say how long the cells will take, or nothing if no pace is known yet.
+
+    Each kind of cell has its own pace, since a searching attack can take 30 times as long as none.
+    The work that this run has done in the `elapsed` seconds accounts for its waits in the queue.
+    """
+    kinds = defaultdict(list)
+    for cell in cells:
+        if cell.seconds and cell.cost:
+            kinds[cell.kind].append(cell.seconds / cell.cost)
+    pace = {kind: fmean(values) for kind, values in kinds.items()}
+    todo = [cell for cell in cells if cell.state not in ("done", "failed")]
+    if not pace or not todo:
+        return ""
+    usual = fmean(pace.values())
+    left = [(1 - c.share_done) * (c.seconds or c.cost * pace.get(c.kind, usual)) for c in todo]
+    done = sum(cell.share_done * cell.seconds for cell in cells)
+    # The longest cell takes its time, however many others ran beside each other so far.
+    text = f"; about {duration(max(elapsed * sum(left) / done, *left))} left"
+    if untimed := sum(cell.kind not in pace for cell in todo):
+        text += f", or more: nothing like {counted(untimed)} has run yet"
+    return f"{text}; then {then}" if then else text

@@ -1,5 +1,6 @@
 """A rough estimate of the compute that cells still need."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -66,13 +67,14 @@ def estimate(left: Iterable[Progress], known: Iterable[Progress]) -> Estimate:
     for settings, state in known:
         if state.round and state.seconds:
             hardware = (state.result or {}).get("environment", {}).get("hardware", "")
-            paces[_kind(settings)].append((state.seconds / state.round, hardware))
+            for kind in (kind_of(settings), _training(settings)):
+                paces[kind].append((state.seconds / state.round, hardware))
     pace = {kind: median_high(values) for kind, values in paces.items()}
     total = Estimate()
     for settings, state in left:
         rounds = settings["rounds"] - (0 if state.result else state.round)
-        if _kind(settings) in pace:
-            seconds, hardware = pace[_kind(settings)]
+        if found := pace.get(kind_of(settings)) or pace.get(_training(settings)):
+            seconds, hardware = found
             total.seconds += rounds * seconds
             if hardware and hardware not in total.hardware:
                 total.hardware.append(hardware)
@@ -96,8 +98,16 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.0f} h"
 
 
-def _kind(settings: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(settings[key] for key in affecting("cost"))
+def kind_of(settings: Mapping[str, Any]) -> str:
+    """Return a key that cells share if their rounds take equally long."""
+    return json.dumps(
+        [_training(settings), settings["attack"], settings["defense"]], sort_keys=True
+    )
+
+
+def _training(settings: Mapping[str, Any]) -> str:
+    """Like `kind_of`, for the clients' training alone."""
+    return json.dumps([settings[key] for key in affecting("cost")])
 
 
 def _examples_a_round(settings: Mapping[str, Any]) -> float:

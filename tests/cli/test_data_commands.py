@@ -41,11 +41,11 @@ def test_list_names_everything(command):
 def test_the_workflows_commands_write_what_a_cell_reads(command, tiny, tmp_path, monkeypatch):
     s = Cell.of(tiny | {"lr": 1e-5}).settings
     Path("cell.json").write_text(json.dumps(s.describe()))
-    partition, auxiliary = shared.partition_path(tmp_path, s), shared.auxiliary_path(tmp_path, s)
+    Path("bad.json").write_text(json.dumps(s.describe() | {"partition": "natural"}))
     assert command("prepare", "cell.json") == ""
-    command("partition", "cell.json", "--out", partition)
-    command("auxiliary", "cell.json", "--partition", partition, "--out", auxiliary)
+    assert "names no clients" in command("partitions", tmp_path, "bad.json", "cell.json")
     monkeypatch.delattr(shared, "make_partition")
+    command("auxiliary", tmp_path, "cell.json")
     monkeypatch.delattr(shared, "make_auxiliary")
     made, drawn = shared.split_for(data.load("digits", s), s, tmp_path)
     assert (len(made.clients), len(drawn)) == (12, 10)

@@ -91,8 +91,20 @@ def test_a_pretraining_is_planned_once_and_again_when_its_weights_are_needed(pro
 
 def test_cells_share_the_jobs_that_make_their_data(project):
     path = project.study(grid={"seed": [0, 1], "coverage": [1, 0.7], "lr": [0.1, 0.2]})
-    rules = [name.split("/")[0] for name in jobs_for(plan_of(project, path))]
-    assert [rules.count(r) for r in ("prepare", "partition", "auxiliary", "train")] == [1, 2, 4, 8]
+    jobs = jobs_for(plan_of(project, path))
+    rules = [name.split("/")[0] for name in jobs]
+    assert [rules.count(r) for r in ("prepare", "partition", "auxiliary", "train")] == [1, 1, 1, 8]
+    assert [len(job["cells"]) for job in jobs.values() if "cells" in job] == [2, 4]
+
+
+def test_a_cell_waits_only_for_the_jobs_that_make_its_own_files(project):
+    jobs = jobs_for(plan_of(project, project.study(grid={"seed": list(range(51))})))
+    makers = [name for name in jobs if name.startswith(("partition/", "auxiliary/"))]
+    assert [len(jobs[name]["cells"]) for name in makers] == [50, 50, 1, 1]
+    for job in (job for job in jobs.values() if "folders" in job):
+        awaited = [jobs[name]["cells"] for name in job["needs"] if name in makers]
+        for folder in job["folders"]:
+            assert sum(any(cell.startswith(folder) for cell in cells) for cells in awaited) == 2
 
 
 def test_a_missing_file_or_a_bad_table_stops_the_plan(project):

@@ -53,7 +53,7 @@ def test_two_targets_share_their_cells_and_their_data(project):
         study = project.study(name, {"dataset": "digits"}, grid={"seed": seeds})
         study.rename(project.root / "config" / "studies" / study.name)
     counts = jobs(project.snakemake("one", "two", "-n", "--profile", "slurm"))
-    assert [counts[rule] for rule in ("train", "partition", "summary")] == [3, 3, 2]
+    assert [counts[rule] for rule in ("train", "partition", "summary")] == [3, 2, 2]
     assert not project.results.exists()
 
 

@@ -41,6 +41,7 @@ rule prepare:
 
 
 rule partition:
+    """One job makes many partitions of a data set, since starting it takes longer than each."""
     localrule: True
     input:
         needs("partition"),
@@ -50,13 +51,13 @@ rule partition:
         log_of("partition"),
     params:
         fl=FL,
-        cell=argument("partition", "cell"),
-        out=argument("partition", "out"),
+        shared=argument("partition", "shared"),
+        cells=argument("partition", "cells"),
     retries: 0
     conda:
         own_environment
     shell:
-        "{params.fl:q} partition {params.cell:q} --out {params.out:q} >{log:q} 2>&1"
+        "{params.fl:q} partitions {params.shared:q} {params.cells:q} >{log:q} 2>&1"
 
 
 rule auxiliary:
@@ -69,12 +70,10 @@ rule auxiliary:
         log_of("auxiliary"),
     params:
         fl=FL,
-        cell=argument("auxiliary", "cell"),
-        partition=argument("auxiliary", "partition"),
-        out=argument("auxiliary", "out"),
+        shared=argument("auxiliary", "shared"),
+        cells=argument("auxiliary", "cells"),
     retries: 0
     conda:
         own_environment
     shell:
-        "{params.fl:q} auxiliary {params.cell:q} --partition {params.partition:q} "
-        "--out {params.out:q} >{log:q} 2>&1"
+        "{params.fl:q} auxiliary {params.shared:q} {params.cells:q} >{log:q} 2>&1"

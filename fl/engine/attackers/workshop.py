@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -43,12 +44,16 @@ class _Workshop:
         federation = self._federation = parts.federation
         self._network, self._engine = parts.network, parts.clients.looped
         self._settings, self._global, self.stats = federation.settings, state.model, state.stats
-        self._rng = stream(self._settings.seed, purpose, round.number)
+        self._stream = purpose, round.number
         # `round.malicious` would not do here: a watched backdoor learns although nobody attacks.
-        theirs = np.isin(round.clients, federation.attackers) & federation.due(round.number)
+        theirs = federation.is_attacker[round.clients] & federation.due(round.number)
         self.clients: list[int] = round.clients[theirs].tolist()
         self.everyone: list[int] = federation.attackers.tolist()
         self.lr, self.classes = parts.clients.rate(round.number), parts.network.classes or 0
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return stream(self._settings.seed, *self._stream)
 
     def examples(self, *clients: int, most: int | None = None) -> Data:
         if not clients or not set(clients) <= set(self.everyone):

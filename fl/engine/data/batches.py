@@ -43,7 +43,7 @@ def schedule(streams: Sequence[np.ndarray], rng: np.random.Generator, s: Setting
     needed = steps * s.batch_size
     parts = []
     for examples in streams:
-        passes = np.tile(examples, (math.ceil(needed / len(examples)), 1))
+        passes = examples[None].repeat(math.ceil(needed / len(examples)), axis=0)
         parts.append(rng.permuted(passes, axis=1, out=passes).ravel()[:needed].reshape(steps, -1))
     index = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
     seed = torch_seed(rng)

@@ -31,6 +31,7 @@ class ClientData:
         check_draws(s, int(self.sizes.max()))
         self.pool = self.partition.pool
         self.attackers, self.benign = np.split(client_order(s), [s.population_attackers])
+        self.is_attacker = np.isin(range(s.clients), self.attackers)
 
         extra = {name: data.load(name, s) for name in {*attack.files(), *backdoor.files()}}
         theirs = np.concatenate([self.pool[:0], *(self.own[client] for client in self.attackers)])

@@ -76,7 +76,7 @@ class Federation(ClientData):
             attackers = rng.choice(self.attackers, s.round_attackers, replace=False)
             benign = rng.choice(self.benign, s.per_round - len(attackers), replace=False)
             clients = rng.permutation(np.concatenate([attackers, benign]))
-        return clients, np.isin(clients, self.attackers) & self.attacked(round)
+        return clients, self.is_attacker[clients] & self.attacked(round)
 
 
 def _on_cut_texts(train: DeviceDataset, clean: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from fl.studies.study import cell_files
 
 Jobs = dict[str, dict[str, Any]]
 """Each job's arguments by `rule/name`. Its `needs` are the jobs that come before it."""
+_FILES_A_JOB = 50
+"""Enough to make up for starting the job, and few enough that training begins soon."""
 
 
 def jobs_of(
@@ -32,10 +35,10 @@ def jobs_of(
     `trained_by` names the job of each cell by its id, and `part` is the number of this plan.
     """
     jobs: Jobs = {}
-    cells, freeze = {cell.id: cell for cell in plan.todo}, f"freeze/{part}"
+    cells, data = {cell.id: cell for cell in plan.todo}, _DataJobs(jobs, plan, part)
     for pack in packs:
         own = [cells[Path(path).name] for path in pack.cells]
-        needs = [freeze, *(job for cell in own for job in _add_data_jobs(jobs, plan, cell, freeze))]
+        needs = [job for cell in own for job in data.needed_by(cell)]
         if (parent := own[0].parent) and parent.id in trained_by:
             needs.append(trained_by[parent.id])
         asked = pack.resources(table)
@@ -50,36 +53,44 @@ def jobs_of(
     return jobs
 
 
-def _add_data_jobs(jobs: Jobs, plan: Plan, cell: Cell, freeze: str) -> list[str]:
-    """Add the jobs that make the files which the cell lacks, and return those it needs."""
-    s, shared = cell.settings, plan.results.absolute() / "shared"
-    frozen = str(cell_folder(plan.results, cell.id).frozen.absolute())
-    partition, auxiliary = partition_path(shared, s), auxiliary_path(shared, s)
+class _DataJobs:
+    """Adds the jobs that make the files which cells lack. One job makes many files."""
 
-    def add(name: str, needs: list[str], **arguments: str) -> list[str]:
-        jobs.setdefault(name, {"cell": frozen, "needs": [freeze, *needs], **arguments})
-        return [name]
+    def __init__(self, jobs: Jobs, plan: Plan, part: int) -> None:
+        self._jobs, self._plan, self._part = jobs, plan, part
+        self._shared = plan.results.absolute() / "shared"
+        self._maker_of: dict[Path, str] = {}
+        self._counts: Counter[str] = Counter()
 
-    digests = plan.entries[cell.id]["fingerprint"]["data"]
-    files = cell_files(s)
-    if cell.model_folder:
-        files.append(s.model)
-    absent = [name for name in files if digests.get(hub.portable(name)) in (None, DISPUTED)]
-    needs = (
-        add(f"prepare/{_label(files, s.data_dir)}", []) if absent or not partition.exists() else []
-    )
-    made = needs
-    if not partition.exists():
-        made = add(f"partition/{_key(partition)}", made, out=str(partition))
-    if not auxiliary.exists():
-        made = add(
-            f"auxiliary/{_key(auxiliary)}", made, partition=str(partition), out=str(auxiliary)
-        )
-    return needs + made if absent else made
+    def needed_by(self, cell: Cell) -> list[str]:
+        s, plan = cell.settings, self._plan
+        frozen = str(cell_folder(plan.results, cell.id).frozen.absolute())
+        paths = {
+            "partition": partition_path(self._shared, s),
+            "auxiliary": auxiliary_path(self._shared, s),
+        }
+        files = [*cell_files(s), *([s.model] if cell.model_folder else [])]
+        digests = plan.entries[cell.id]["fingerprint"]["data"]
+        absent = any(digests.get(hub.portable(name)) in (None, DISPUTED) for name in files)
+        label, needs = _label(files, s.data_dir), [f"freeze/{self._part}"]
+        if absent or not paths["partition"].exists():
+            self._jobs.setdefault(f"prepare/{label}", {"cell": frozen, "needs": [*needs]})
+            needs.append(f"prepare/{label}")
+        for rule, path in paths.items():
+            if not path.exists():
+                needs.append(self._maker(f"{rule}/{label}-{self._part}", path, frozen, needs))
+        return needs
 
-
-def _key(path: Path) -> str:
-    return path.stem.split("-")[-1]
+    def _maker(self, series: str, path: Path, frozen: str, needs: list[str]) -> str:
+        """Return the job that makes `path`. A new file joins the last job of its series."""
+        if path not in self._maker_of:
+            name = self._maker_of[path] = f"{series}-{self._counts[series] // _FILES_A_JOB}"
+            self._counts[series] += 1
+            empty = {"shared": str(self._shared), "cells": [], "needs": []}
+            job = self._jobs.setdefault(name, empty)
+            job["cells"].append(frozen)
+            job["needs"] = list(dict.fromkeys(job["needs"] + needs))
+        return self._maker_of[path]
 
 
 def _label(files: list[str], data_dir: Path) -> str:

@@ -112,7 +112,8 @@ class Run:
         from fl.launch.progress import Progress
 
         if work := {path: cell for part in parts for path, cell in part["work"].items()}:
-            self._progress.append(Progress(work))
+            then = "the tuned cells" if any(part["tunes"] for part in parts) else ""
+            self._progress.append(Progress(work, then))
 
     def finish(self) -> None:
         """Print the last line of progress. If a failure has kept `summary` back, do its job."""

@@ -216,14 +216,18 @@ class _Slots:
         moved = self.stats.clone()
         with nullcontext() if self._keys is None else self._model.dropout(self._keys, self._step):
             logits, embeddings = self._model(self.parameters[0], moved, x, True)
-        torch.where(self._finished, self.stats, moved.detach(), out=self.stats)
+        if moved.numel():
+            torch.where(self._finished, self.stats, moved.detach(), out=self.stats)
         return logits.float(), embeddings.float() if embed else embeddings
 
     def updates(self) -> Tensor:
         return self.parameters[0] - self.starts[0]
 
     def descend(self, directions: dict[int, Tensor]) -> None:
-        self.weights.addcmul_(directions[0].masked_fill_(self._finished, 0), self._lr, value=-1)
+        finished = self._finished
+        if not finished.is_cpu or finished.any():  # Only a CPU can look without waiting.
+            directions[0].masked_fill_(finished, 0)
+        self.weights.addcmul_(directions[0], self._lr, value=-1)
 
     def move_to(self, updates: Tensor) -> None:
         torch.where(self._finished, self.weights, self.starts[0] + updates, out=self.weights)
