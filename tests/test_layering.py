@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "fl"
 LAYERS = [
-    ("errors", "files", "lazy"),
+    ("errors", "files", "frozen", "lazy"),
     ("streams",),
     ("settings",),
     ("data", "models"),

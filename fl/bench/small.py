@@ -61,7 +61,7 @@ def rounds(bench: Bench) -> Section:
     """Milliseconds for a round of 20 clients, 2 steps and 3,466 parameters."""
     plain = bench.simulation(SMALL)
     searched = bench.simulation(SMALL, attack="adaptive", defense="nnm+trimmed_mean")
-    works = {
+    works: dict[str, Callable[[], object]] = {
         "bare arithmetic": BareRound(plain).advance,
         "fedavg": plain.advance,
         "adaptive, nnm+trimmed_mean": searched.advance,

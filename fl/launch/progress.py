@@ -151,5 +151,5 @@ def _time_left(cells: Sequence[_Watched], elapsed: float, then: str) -> str:
     # The longest cell takes its time, however many others ran beside each other so far.
     text = f"; about {duration(max(elapsed * sum(left) / done, *left))} left"
     if untimed := sum(cell.kind not in pace for cell in todo):
-        text += f", or more: nothing like {counted(untimed)} has run yet"
+        text += f", or more, with {counted(untimed)} of unknown pace"
     return f"{text}; then {then}" if then else text

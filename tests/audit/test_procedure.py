@@ -297,3 +297,9 @@ def test_the_benchmark_tries_the_users_own_attacks(tmp_path):
     assert (own["attacks"], own["against"]) == (["own"], ["median"])
     assert "krum" in own["not_against"] and not {"median", "oracle"} & {*own["not_against"]}
     assert "(own) ran against median. They did not run against the" in describe_own_attacks(own)
+
+
+def test_an_audit_names_its_phases(capsys):
+    audited(lambda s: 0.8)
+    lines = [line for line in capsys.readouterr().err.splitlines() if "phase" in line]
+    assert [line.split(":")[0] for line in lines] == [f"Audit, phase {i} of 4" for i in range(1, 5)]

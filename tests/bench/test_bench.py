@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from fl.bench import lora, methods, peer_rules, rounds, workloads
+from fl.bench import lora, methods, peer_rules, rounds, small, workloads
 from fl.bench.suite import SECTIONS, run_sections
 from fl.bench.textbook import Textbook
 from fl.bench.workloads import DEMO, Bench
@@ -21,8 +21,8 @@ SMALL = {"per_round": 6, "local_steps": 1, "model": "mlp", "batch_size": 4}
 @pytest.fixture
 def small_images(monkeypatch):
     images = Examples(np.zeros((6000, 8, 8, 3), np.uint8), np.arange(6000) % 10)
-    small = replace(workloads.random_images(), train=images, test=images.take(np.arange(20)))
-    monkeypatch.setattr(workloads, "random_images", lambda: small)
+    data = replace(workloads.random_images(), train=images, test=images.take(np.arange(20)))
+    monkeypatch.setattr(workloads, "random_images", lambda: data)
 
 
 def test_every_section_reports(tmp_path, monkeypatch, small_images):
@@ -55,3 +55,14 @@ def test_the_baseline_really_learns():
     for _ in range(12):
         baseline.advance()
     assert (baseline.model(baseline.x).argmax(1) == baseline.y).float().mean() > 0.7
+
+
+def test_the_bare_round_does_the_arithmetic_of_a_real_one():
+    simulation = Bench(torch.device("cpu"), 1).simulation(small.SMALL)
+    bare, before = small.BareRound(simulation), simulation.state.weights
+    schedules = simulation.sampler.draw(1).schedules
+    bare.advance(torch.from_numpy(np.stack([one.index for one in schedules], 1)))
+    simulation.advance()
+    step = torch.cat([tensor.flatten() for tensor in bare.tensors]) - before
+    assert step.norm() > 1e-3
+    torch.testing.assert_close(step, simulation.state.weights - before, atol=1e-6, rtol=1e-4)

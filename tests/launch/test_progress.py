@@ -1,0 +1,26 @@
+"""The time left that a run prints."""
+
+from fl.launch.progress import _time_left, _Watched
+
+
+def cell(kind, share_done=0.0, seconds=0.0):
+    state = {0: "waiting", 1: "done"}.get(share_done, "running")
+    return _Watched(None, 0, 0, 10, 1.0, kind, 0, state, share_done, seconds)
+
+
+def test_slow_cells_count_at_their_own_pace():
+    """Two workers have done 400 s of work in 200 s. Slow cells have 200 + 5 x 400 s to go."""
+    cells = [cell("quick", 1, 2) for _ in range(100)] + [cell("slow", 0.5, 400)]
+    assert _time_left(cells + [cell("slow")] * 5, 200, "") == "; about 18 min left"
+
+
+def test_the_last_cell_is_not_shared_among_workers():
+    cells = [cell("quick", 1, 10) for _ in range(100)] + [cell("slow", 0.1, 1000)]
+    assert _time_left(cells, 100, "") == "; about 15 min left"
+
+
+def test_work_that_cannot_be_timed_yet_is_named():
+    assert _time_left([cell("quick")], 5, "") == ""
+    assert _time_left([cell("quick", 1, 10), cell("slow")], 10, "the tuned cells") == (
+        "; about 10 s left, or more, with 1 cell of unknown pace; then the tuned cells"
+    )
