@@ -72,7 +72,7 @@ class _Watched:
         if gained:
             self.seconds = status.seconds / status.round * (self.rounds - self.first_round)
         if status.state in FINISHED:
-            self.state, self.share_done = "done", 1.0
+            self.state = "done"
         elif status.state in ("running", "queued"):
             self.state = status.state
         else:
@@ -143,11 +143,11 @@ def _time_left(cells: Sequence[_Watched], elapsed: float, then: str) -> str:
             kinds[cell.kind].append(cell.seconds / cell.cost)
     pace = {kind: fmean(values) for kind, values in kinds.items()}
     todo = [cell for cell in cells if cell.state not in ("done", "failed")]
-    if not pace or not todo:
+    done = sum(cell.share_done * cell.seconds for cell in cells)
+    if not (pace and todo and done):
         return ""
     usual = fmean(pace.values())
     left = [(1 - c.share_done) * (c.seconds or c.cost * pace.get(c.kind, usual)) for c in todo]
-    done = sum(cell.share_done * cell.seconds for cell in cells)
     # The longest cell takes its time, however many others ran beside each other so far.
     text = f"; about {duration(max(elapsed * sum(left) / done, *left))} left"
     if untimed := sum(cell.kind not in pace for cell in todo):
