@@ -75,7 +75,7 @@ def _for_each(cells: list[Path], make: "Callable[[Dataset, Settings], object]") 
         try:
             make(dataset, settings)
         except InputError as error:
-            print(f"{cell}: {error}", file=sys.stderr)
+            print(f"{cell}: {error}")
 
 
 def train(

@@ -10,6 +10,8 @@ from fl.defenses.base import Defense, Server
 from fl.defenses.updates import Updates
 from fl.errors import InputError
 from fl.lazy import torch
+from fl.settings.method import Context
+from fl.settings.presets import WITHOUT_BUFFERS
 from fl.settings.registry import register
 from fl.settings.values import Share
 
@@ -19,6 +21,11 @@ if TYPE_CHECKING:
 _EPSILON = 1e-5
 _PARTS = 16
 """The clients are scored in this many parts, so that the float64 copies stay small."""
+
+_NO_BATCHNORM = (
+    "mars needs BatchNorm after a trained layer, and this model has none. Use a model such as "
+    "resnet8, or another defense."
+)
 
 
 @register
@@ -58,6 +65,10 @@ class MARS(Defense):
     """`weaker` keeps the cluster with the lower mean score. `larger` keeps the one with more
     clients, which is the authors' answer to attackers who lower their energies on purpose.
     """
+
+    def check(self, context: Context) -> None:
+        if context.model in WITHOUT_BUFFERS or context.finetune != "all":
+            raise InputError(_NO_BATCHNORM)
 
     def check_network(self, network: Network) -> None:
         _normalised_layers(network)
@@ -132,8 +143,5 @@ def _normalised_layers(network: Network) -> list[tuple[str, str]]:
             if filters and scale and filters[0] == scale[0]:
                 pairs.append((last, name))
     if not pairs:
-        raise InputError(
-            "mars scores the trained layers that BatchNorm follows, and this model has none. Use a "
-            "model such as resnet8, or another defense."
-        )
+        raise InputError(_NO_BATCHNORM)
     return pairs

@@ -82,7 +82,12 @@ def test_partition_counts_each_clients_classes(command):
 
 def test_init_copies_the_checkouts_files_and_overwrites_nothing(command):
     command("init", "new")
-    for file in ("Snakefile", "workflow/rules/data.smk", "config/config.yaml", "slurm/config.yaml"):
+    for file in (
+        "Snakefile",
+        "profiles/default/config.yaml",
+        "config/config.yaml",
+        "slurm/config.yaml",
+    ):
         assert Path("new", file).read_bytes() == (ROOT / file).read_bytes()
     Path("new/config/config.yaml").write_text("mine")
     assert "Kept your own new/config/config.yaml" in command("init", "new")

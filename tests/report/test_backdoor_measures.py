@@ -26,13 +26,13 @@ def test_lifespan(successes, stop, expected):
 
 @pytest.fixture
 def study(invent):
-    def make(table, metrics):
+    def make(table, metrics, **fields):
         grid = {"defense": ["fedavg", "median"], "seed": [0, 1]}
         made = invent(table=table, settings={"attack": "a3fl", "attack_stop": 1}, grid=grid)
         for row in made.rows:
             result = json.loads(row.folder.result.read_text())
             result["metrics"] |= metrics(row.settings["defense"], row.seed)
-            row.folder.result.write_text(json.dumps(result))
+            row.folder.result.write_text(json.dumps(result | fields))
             row.folder.rounds.write_text("round,accuracy,attack_success\n1,.2,.9\n2,.5,.7\n")
         made.report()
         return made
@@ -63,6 +63,7 @@ def test_a_lower_bound_is_marked_and_never_the_best(study):
     assert [record["lower_bound"] for record in made.records()] == ["", "True"]
 
 
-def test_a_result_stored_without_a_lifespan_gets_it_from_its_rounds(study):
-    made = study({"metric": "lifespan"}, lambda *_: {"attack_success": 0.7})
+def test_a_result_of_format_1_gets_its_lifespan_from_its_rounds(study):
+    old = {"format": 1, "non_finite": 0, "environment": {"precision": "fp32", "device": "cpu"}}
+    made = study({"metric": "lifespan"}, lambda *_: {"attack_success": 0.7}, **old)
     assert [(one["mean"], one["lower_bound"]) for one in made.records()] == [("1.0", "True")] * 2

@@ -224,10 +224,7 @@ class _Slots:
         return self.parameters[0] - self.starts[0]
 
     def descend(self, directions: dict[int, Tensor]) -> None:
-        finished = self._finished
-        if not finished.is_cpu or finished.any():  # Only a CPU can look without waiting.
-            directions[0].masked_fill_(finished, 0)
-        self.weights.addcmul_(directions[0], self._lr, value=-1)
+        self.weights.addcmul_(directions[0].masked_fill_(self._finished, 0), self._lr, value=-1)
 
     def move_to(self, updates: Tensor) -> None:
         torch.where(self._finished, self.weights, self.starts[0] + updates, out=self.weights)
