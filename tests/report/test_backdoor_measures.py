@@ -33,7 +33,10 @@ def study(invent):
             result = json.loads(row.folder.result.read_text())
             result["metrics"] |= metrics(row.settings["defense"], row.seed)
             row.folder.result.write_text(json.dumps(result | fields))
-            row.folder.rounds.write_text("round,accuracy,attack_success\n1,.2,.9\n2,.5,.7\n")
+            row.folder.rounds.write_text(
+                "round,accuracy,attack_success,attackers,benign,non_finite\n"
+                "1,.2,.9,1,2,0\n2,.5,.7,0,3,0\n"
+            )
         made.report()
         return made
 
