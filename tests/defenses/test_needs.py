@@ -67,10 +67,10 @@ def test_a_plugin_declares_its_needs_and_inherits_others():
     with registry.apart():
 
         @fl.register
-        class Picky(fl.Defense):
-            """It is picky."""
+        class Demanding(fl.Defense):
+            """It is demanding."""
 
-            name = "picky"
+            name = "demanding"
             needs = ("single_updates",)
             f: int
 
@@ -79,10 +79,10 @@ def test_a_plugin_declares_its_needs_and_inherits_others():
             name = "heir"
             needs = ("server_data",)
 
-        assert "It is picky. [needs f, single updates]" in listing("defenses")
+        assert "It is demanding. [needs f, single updates]" in listing("defenses")
         assert "Needs: server data, identities, single updates." in listing("heir")
-        with pytest.raises(fl.InputError, match="picky needs each client's own update"):
-            resolve({"defense": ["clip", {"name": "picky", "f": 1}], "secure_groups": 2})
+        with pytest.raises(fl.InputError, match="demanding needs each client's own update"):
+            resolve({"defense": ["clip", {"name": "demanding", "f": 1}], "secure_groups": 2})
 
 
 def test_a_misspelt_need_is_refused():
