@@ -134,7 +134,7 @@ class Progress:
 def _time_left(cells: Sequence[_Watched], elapsed: float, then: str) -> str:
     """Say how long the cells will take, or nothing if no pace is known yet.
 
-    Each kind of cell has its own pace, since a searching attack can take 30 times as long as none.
+    Each kind of cell has its own pace, since a searching attack makes a round several times longer.
     The work that this run has done in the `elapsed` seconds accounts for its waits in the queue.
     """
     kinds = defaultdict(list)
