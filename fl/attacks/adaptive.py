@@ -6,10 +6,9 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.attacks.bn_poison import BnPoison, has_statistics
-from fl.attacks.crafted import note_fallback, require_benign_knowledge, unit
+from fl.attacks.crafted import note_fallback, unit
 from fl.attacks.line_search import ORIGINS, HonestRound, Search, SearchLine
 from fl.lazy import torch
-from fl.settings.method import Context
 from fl.settings.registry import register
 from fl.settings.values import in_float32
 
@@ -25,6 +24,7 @@ ASIDE, ERASING = 0.2, 3.0
 has the weight 1.
 """
 SAMPLE = 256
+TURNED = "reference zero"
 _DIRECTIONS_BY_GOAL = {
     "erase": ("zero", "trend", "reverse", "back"),
     "loss": ("trend", "trend_sign", "zero", "reverse", "back"),
@@ -50,6 +50,10 @@ class Adaptive(Attack):
       each attacker's own `−uᵢ` (`reverse`), `−σ` (`std`), `−μ` (`mean`), `−sign(μ)` (`sign`), the
       way back to the first attacked round's model (`back`), or `−τ` in the last layer alone
       (`head`).
+    - With `zero` comes one more line, on which level 0 is `0.5·r + 0.87·p` at the typical norm. `r`
+      is the direction of the update that the copy of the defense trains on server data, or else of
+      `μ`. `p` is that of `−w` with `r` projected out. This erases the model while it agrees with
+      `r`, so `fltrust` trusts it.
     - The harm of an aggregate `A` depends on the `goal`. For `stall` it is `⟨A − μ, 0.2·p −
       τ/‖τ‖⟩`, mostly the honest progress that it undoes. For `erase` it is `⟨A − μ, −3·w/‖w‖ −
       τ/‖τ‖⟩`. For `loss` it is the cross-entropy of the model `w + μ + 3·(A − μ)` on 256 of the
@@ -60,7 +64,7 @@ class Adaptive(Attack):
     random candidate, and try the other lines in turn. The last ones add `head` to the best
     candidate. The search on each line resumes where it last stopped. The attackers send `μ +
     strength·(best − μ)`. If nothing gets through, or there is no benign client, they send honest
-    updates. It needs `knowledge: benign`.
+    updates.
 
     Where the model has BatchNorm, the very last query adds the false statistics of `bn_poison`.
     They are sent if the defense still keeps as many attackers. Their shift starts at 5, halves
@@ -73,7 +77,8 @@ class Adaptive(Attack):
     """
 
     name: ClassVar[str] = "adaptive"
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
+    searches: ClassVar[bool] = True
 
     goal: Literal["stall", "erase", "loss"] = "stall"
     """What counts as harm."""
@@ -88,9 +93,6 @@ class Adaptive(Attack):
     strength: NonNegativeFloat = 1.0
     """The factor on the best deviation found. Above 1 it may no longer get through."""
 
-    def check(self, context: Context) -> None:
-        require_benign_knowledge(self, context)
-
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         if not len(trained.known.rows):
             note_fallback(self, view)
@@ -98,6 +100,8 @@ class Adaptive(Attack):
         lines, lies = _Lines(trained, view), has_statistics(view.network)
         directions = self.directions or _DIRECTIONS_BY_GOAL.get(self.goal, get_args(Direction))
         names = [f"{origin} {aim}" for aim in directions for origin in ORIGINS]
+        if "zero" in directions:
+            names.insert(0 if trained.references else len(names), TURNED)
         search = Search(trained, view, self.queries - 1 - lies, self._harm(lines, view))
         spare = min(3, self.queries // 4) if "head" in directions else 0
         search.explore(names, lines.named, spare)
@@ -149,12 +153,22 @@ class _Lines(HonestRound):
         super().__init__(trained, view)
         view.memory.setdefault("first", view.weights.clone())
         view.memory["trend"] = TREND_DECAY * view.memory.get("trend", 0) + self.mean
+        self._reference = next(iter(trained.references.values()), self.mean)
         self.towards_zero = torch.zeros_like(view.weights)
         self.towards_zero[view.parameters] = -view.weights[view.parameters]
 
     def named(self, name: str) -> SearchLine:
+        if name == TURNED:
+            return self._turned()
         origin, direction = name.split()
         return self.through(name, self.origins[origin], direction)
+
+    def _turned(self) -> SearchLine:
+        """The reference direction, turned towards `−w`. Level 0 turns it by 60 degrees."""
+        r = unit(self._reference)
+        p = unit(self.towards_zero - (self.towards_zero @ r) * r)
+        origin = ClientUpdates(self.scale / 3**0.5 * r[None], self.origins["mean"].stats)
+        return SearchLine(TURNED, origin, p, self.scale, turns=True)
 
     def through(self, name: str, origin: ClientUpdates, direction: str) -> SearchLine:
         view, trend = self._view, self._view.memory["trend"]

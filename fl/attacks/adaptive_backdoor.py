@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from fl.attacks.base import ClientUpdates, DataView, StackObjective, Step, UpdatesView, View
-from fl.attacks.crafted import note_fallback, require_benign_knowledge, unit
+from fl.attacks.crafted import note_fallback, unit
 from fl.attacks.line_search import LOWEST, ORIGINS, HonestRound, Search, SearchLine
 from fl.attacks.trigger import Trigger
 from fl.data.examples import Examples
@@ -41,14 +41,16 @@ class AdaptiveBackdoor(Trigger):
     The origins and the search are those of `adaptive`, and the best candidate moves the aggregate
     furthest along `mark`. To keep the accuracy high, a step is at most 2 typical honest norms,
     times the mean of `e` at the wanted class. If nothing gets through, or there is no benign
-    client, the attackers send honest updates. It needs `knowledge: benign`.
+    client, the attackers send honest updates.
 
     Source: ours.
     """
 
     name: ClassVar[str] = "adaptive_backdoor"
+    version: ClassVar[int] = 2
     trains_honestly: ClassVar[bool] = True
     blind: ClassVar[bool] = False
+    searches: ClassVar[bool] = True
 
     queries: Annotated[int, Field(ge=4)] = 8
     """The most runs of the defense in a round."""
@@ -57,7 +59,6 @@ class AdaptiveBackdoor(Trigger):
 
     def check(self, context: Context) -> None:
         super().check(context)
-        require_benign_knowledge(self, context)
         self.require_mode("black_box")
 
     def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:

@@ -6,7 +6,7 @@ A `DataView` is what it has before round 1. A `View` is what it knows as a round
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
@@ -115,22 +115,26 @@ class UpdatesView:
     """The updates that the round's m attackers have trained. m is at least 1."""
     known: ClientUpdates
     """The round's benign updates. Under `knowledge: own`, these are instead the updates of all
-    attackers, sampled or not, on their own data. There may be no rows.
+    attackers, sampled or not, on their own data, or simulated ones if the attack `searches`. There
+    may be no rows.
     """
     sees_benign: bool
     """Whether `known` holds the benign updates."""
     simulate: Callable[[ClientUpdates, Defense | None], tuple[Outcome, torch.Tensor]]
     """`simulate(candidate, defense)` runs a defense on the `known` rows and the m candidate rows.
 
-    If `defense` is None, it runs a copy of the cell's, with its own memory and random stream. It
+    If `defense` is None, it runs a copy of the cell's, which holds only what `knowledge` grants. It
     returns the `Outcome`, and a mask of the attackers' positions in it.
     """
     server_update: Callable[[int | None], torch.Tensor] | None = None
     """`server_update(count)` is the update that the server trains on that many of its examples, or
-    on one of each class if `count` is None. It is for attackers who know those examples.
+    on one of each class if `count` is None. Below `knowledge: all`, the attackers' own examples
+    stand in for the server's.
     """
     known_clients: torch.Tensor | None = None
     """The client id of each `known` row."""
+    references: Mapping[int, torch.Tensor] = field(default_factory=dict)
+    """The server's updates that this round's queries have needed so far, by their `count`."""
 
 
 class Attack(Method):
@@ -157,6 +161,10 @@ class Attack(Method):
     """
     trains_honestly: ClassVar[bool] = False
     """True if the attackers' training ignores the poisoned data, so that only `rewrite` attacks."""
+    searches: ClassVar[bool] = False
+    """True if `rewrite` tries candidates on a defense, and so needs a whole round of updates. Under
+    `knowledge: own`, `known` then holds one simulated update for each honest client.
+    """
     blind: ClassVar[bool] = False
     """True if `rewrite` uses neither `known.rows` nor `simulate`. A plugin must set it itself."""
 

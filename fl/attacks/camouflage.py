@@ -18,16 +18,18 @@ from fl.settings.values import Share
 class Camouflage(Attack):
     """Against `compass` and `fltrust`: a reversed update, its alignment forged to look honest.
 
-    The attackers know the server's examples, so they can compute both reference directions of
-    `compass`. Each attacker scales its own `−uᵢ` to length 1. It then replaces the components along
-    those directions, and along their sign vectors, by a `quantile` of the known updates'
-    components. It sends the result at `strength` times the median known norm, with its own
-    BatchNorm statistics. With no known update, they send honest ones.
+    The attackers compute both reference directions of `compass`. Below `knowledge: all` their own
+    examples stand in for the server's, so the first direction is only an estimate. Each attacker
+    scales its own `−uᵢ` to length 1. It then replaces the components along those directions, and
+    along their sign vectors, by a `quantile` of the known updates' components. It sends the result
+    at `strength` times the median known norm, with its own BatchNorm statistics. With no known
+    update, they send honest ones.
 
     Source: ours.
     """
 
     name: ClassVar[str] = "camouflage"
+    version: ClassVar[int] = 2
 
     examples: PositiveInt | None = None
     """The number of examples that the server trains on. By default one of each class. Set 100

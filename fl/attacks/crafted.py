@@ -8,9 +8,7 @@ from pydantic import NonNegativeFloat
 
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.defenses.numerics import column_blocks
-from fl.errors import InputError
 from fl.lazy import torch
-from fl.settings.method import Context
 
 NO_UPDATE, TOO_FEW_UPDATES = "knows no update", "knows too few updates"
 
@@ -72,14 +70,6 @@ def note_fallback(
 def fell_back(notes: str) -> bool:
     """Whether a round's notes hold a line from `note_fallback`."""
     return any(f" {lack}:" in notes for lack in (NO_UPDATE, TOO_FEW_UPDATES))
-
-
-def require_benign_knowledge(attack: Attack, context: Context) -> None:
-    if context.knowledge != "benign":
-        raise InputError(
-            f"The attack {attack.name} simulates a defense on the round's benign updates, which "
-            f"'knowledge: {context.knowledge}' hides. Set 'knowledge: benign'."
-        )
 
 
 class Crafted(Attack):

@@ -19,14 +19,16 @@ if TYPE_CHECKING:
 class HeadOnly(Attack):
     """Against FedGraM: an honest body under a poisoned last layer, which the score never sees.
 
-    The attackers find the known update with the best Gram score, on the server's own auxiliary
-    set. All send that update and its BatchNorm statistics, with the last linear layer's part
-    replaced by `−strength·scale·μ`. With no known update, they send honest ones.
+    The attackers find the known update with the best Gram score. They use the server's auxiliary
+    set under `knowledge: all`, and else their own examples. All send that update and its BatchNorm
+    statistics, with the last linear layer's part replaced by `−strength·scale·μ`. With no known
+    update, they send honest ones.
 
     Source: ours.
     """
 
     name: ClassVar[str] = "head_only"
+    version: ClassVar[int] = 2
 
     scale: NonNegativeFloat = 20.0
     """How many times the honest mean the last layer's update is, reversed."""

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fl.attacks.base import ClientUpdates, DataView, UpdatesView, View
-from fl.attacks.crafted import note_fallback, require_benign_knowledge, with_mean_stats
+from fl.attacks.crafted import note_fallback, with_mean_stats
 from fl.attacks.trigger import Trigger
 from fl.attacks.workshop import Data, Sgd
 from fl.data.examples import Examples
@@ -47,7 +47,9 @@ class Layerwise(Trigger):
     """
 
     name: ClassVar[str] = "layerwise"
+    version: ClassVar[int] = 2
     blind: ClassVar[bool] = False
+    searches: ClassVar[bool] = True
 
     share: Annotated[Share, Field(gt=0)] = 1.0
     strength: NonNegativeFloat = 1.0
@@ -61,7 +63,6 @@ class Layerwise(Trigger):
 
     def check(self, context: Context) -> None:
         super().check(context)
-        require_benign_knowledge(self, context)
         self.require_mode("black_box")
 
     def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:

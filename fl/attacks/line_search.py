@@ -65,7 +65,7 @@ class HonestRound:
         known, self._view = trained.known, view
         self.mean, std = mean_std(known.rows)
         self.std = std.nan_to_num()
-        self._scale = float(norms(known.rows).median())
+        self.scale = float(norms(known.rows).median())
         outcome, ours = trained.simulate(trained.own, None)
         favoured = outcome.shares[~ours].argsort(descending=True, stable=True)
         self.origins = {
@@ -78,7 +78,7 @@ class HonestRound:
         """Return the line from `origin` along `vector`. `name` starts with the origin's name."""
         lengths = length(vector) if vector.dim() == 1 else norms(vector).clamp(min=1e-30)[:, None]
         return SearchLine(
-            name, origin, (vector / lengths).to(vector), self._scale, name.startswith("own")
+            name, origin, (vector / lengths).to(vector), self.scale, name.startswith("own")
         )
 
     def ahead(self, outcome: Outcome) -> ClientUpdates:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from fl.attacks.base import UpdatesView, View
-from fl.attacks.crafted import Crafted, length, projections, require_benign_knowledge
+from fl.attacks.crafted import Crafted, length, projections
 from fl.defenses import xmam
 from fl.defenses.krum import Krum, krum_scores
 from fl.defenses.numerics import norms, sign_sums, squared_distances
@@ -21,6 +21,7 @@ SMALLEST = 1e-10
 
 
 class Shrinking(Crafted):
+    searches: ClassVar[bool] = True
     sums_own_signs: ClassVar[bool]
 
     start: Annotated[float, Field(gt=0, le=1e30)] = 1.0
@@ -31,9 +32,6 @@ class Shrinking(Crafted):
     @classmethod
     def defaults(cls, context: Context) -> dict[str, Any]:
         return {"start": 0.1, "signs": "summed"} if context.protocol == "authors" else {}
-
-    def check(self, context: Context) -> None:
-        require_benign_knowledge(self, context)
 
     def judge(self, trained: UpdatesView, view: View, p: torch.Tensor) -> Callable[[float], bool]:
         """A function that tells whether the defense keeps an attacker if all send `λ·p`."""
@@ -58,8 +56,7 @@ class KrumAdaptive(Shrinking):
     All attackers send `−strength·λ·s`, where `s = sign(Σ uᵢ)` over all `n` honest updates, theirs
     included. `λ` is halved from `start` until Krum with `f = m` picks one of them, or until
     `λ ≤ 1e-10`. Where `n < 2m + 3`, the simulated Krum lowers `f` as the real one does. A tie
-    counts as a rejection. With no benign client, they send honest updates. It needs
-    `knowledge: benign`.
+    counts as a rejection. With no benign client, they send honest updates.
 
     Source: XMAM (arXiv 2212.13675), after Fang, Cao, Jia and Gong, USENIX Security 2020.
 
@@ -96,8 +93,7 @@ class XmamAdaptive(Shrinking):
 
     All attackers send `−strength·λ·s`, where `s = sign(Σ uᵢ)` over all `n` honest updates, theirs
     included. `λ` is halved from `start` until XMAM, with the all-ones probe, keeps one of them,
-    or until `λ ≤ 1e-10`. With no benign client, they send honest updates. It needs
-    `knowledge: benign`.
+    or until `λ ≤ 1e-10`. With no benign client, they send honest updates.
 
     Source: XMAM (arXiv 2212.13675).
 

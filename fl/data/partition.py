@@ -54,7 +54,7 @@ def make_partition(dataset: Dataset, settings: Settings) -> Partition:
         # Each client keeps an example, whatever the server and the validation set take.
         _, first = np.unique(_owners(dataset, settings)[order], return_index=True)
         spare = np.delete(order, first)
-    pool = _pool(spare, y, settings.server_pool)
+    pool = balanced(spare, y, settings.server_pool)
     count = max(round_share(settings.validation, len(y)), settings.validation > 0)
     validation = stream(settings.seed, "validation").permutation(np.setdiff1d(spare, pool))[:count]
     rest = np.setdiff1d(order, np.concatenate([pool, validation]))
@@ -66,7 +66,7 @@ def make_partition(dataset: Dataset, settings: Settings) -> Partition:
     # under any other attack.
     if hidden := withheld(settings):
         clients = [held[~np.isin(held, hidden)] for held in clients]
-        pool = _pool(spare[np.isin(spare, pool) & ~np.isin(spare, hidden)], y, len(pool))
+        pool = balanced(spare[np.isin(spare, pool) & ~np.isin(spare, hidden)], y, len(pool))
         validation = validation[~np.isin(validation, hidden)]
     clients = _topped_up(clients, _minimum(sum(map(len, clients)), holders, settings))
     dealt = np.concatenate(clients)
@@ -92,7 +92,7 @@ def make_auxiliary(dataset: Dataset, partition: Partition, settings: Settings) -
     return partition.pool[first[np.sort(covered)]]
 
 
-def _pool(spare: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
+def balanced(spare: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
     """Take one example of each class in turn, and no more than a fifth of any class."""
     counts = np.bincount(y)
     members = [
@@ -100,8 +100,8 @@ def _pool(spare: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
         for label, count in enumerate(counts)
     ]
     turn = np.concatenate([np.arange(len(held)) for held in members])
-    balanced = np.concatenate(members)[np.argsort(turn, kind="stable")]
-    return balanced[: max(size, len(counts))]
+    in_turn = np.concatenate(members)[np.argsort(turn, kind="stable")]
+    return in_turn[: max(size, len(counts))]
 
 
 def _owners(dataset: Dataset, settings: Settings) -> np.ndarray:

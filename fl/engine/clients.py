@@ -53,7 +53,7 @@ class Clients:
             self.engine = Stacked(network, examples, choice.dtype, paths)
         # On a GPU the stack has a fixed shape, so an idle client costs as much as one that trains.
         self._keeps_shape = choice.engine == "stacked" and choice.device.type != "cpu"
-        discarded = not s.attack.reads_own and s.knowledge == "benign" and not s.worker_momentum
+        discarded = not s.attack.reads_own and s.knowledge != "own" and not s.worker_momentum
         self._may_skip_attackers = discarded and not self._keeps_shape
         self._multiple = _RECORDED_SIZES if self._keeps_shape and not network.pretrained else 1
         self._is_poisoned = np.isin(range(s.clients), federation.poisoned_clients)
@@ -82,10 +82,10 @@ class Clients:
         return self._send(state, [client], schedules, buffers, trained).rows[0]
 
     def train_on_pool(
-        self, number: int, state: State, sets: tuple[tuple[int, ...], ...]
+        self, number: int, state: State, sets: tuple[tuple[int, ...], ...], pool: np.ndarray
     ) -> ClientUpdates:
         """Return the updates of clients that each hold one set of positions in the pool."""
-        s, pool = self._settings, self._federation.pool
+        s = self._settings
         rng = stream(s.seed, "server batches", number)
         schedules = [schedule([pool[list(positions)]], rng, s) for positions in sets]
         buffers = state.buffers.expand(len(sets), -1)
@@ -102,6 +102,22 @@ class Clients:
         buffers = self._start_buffers(state, clients)
         size = len(federation.attackers) if self._keeps_shape else 0
         trained = self._run(self._task(number, state, schedules, buffers, size), len(clients))
+        return self._send(state, [], schedules, buffers, trained)
+
+    def train_simulated(self, owners: np.ndarray, number: int, state: State) -> ClientUpdates:
+        """Return the updates of honest clients that the attackers simulate on their own data.
+
+        Each trains on the examples of its owner, with batches and a momentum of its own.
+        """
+        s, federation, places = self._settings, self._federation, list(range(len(owners)))
+        rng = stream(s.seed, "simulated batches", number)
+        schedules = [schedule([federation.own[owner]], rng, s) for owner in owners]
+        buffers = self._start_buffers(state, owners.tolist())
+        size = s.per_round if self._keeps_shape else 0
+        trained = self._run(self._task(number, state, schedules, buffers, size), len(owners))
+        if s.worker_momentum:
+            momentum = ClientMemory(state, "simulated momentum", torch.zeros_like(state.weights))
+            momentum.smooth(places, trained.rows, s.worker_momentum)
         return self._send(state, [], schedules, buffers, trained)
 
     def rate(self, number: int) -> float:

@@ -1,6 +1,5 @@
 """The server's side of a round: it runs the defense and updates the global model."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -54,7 +53,9 @@ class FederatedServer:
             network=self._network,
             data=ServerData(federation.auxiliary, federation.pool_batch),
             train=cache(partial(self._clients.train_server, round.number, state)),
-            train_on=cache(partial(self._clients.train_on_pool, round.number, state)),
+            train_on=cache(
+                partial(self._clients.train_on_pool, round.number, state, pool=federation.pool)
+            ),
             by_size=self._settings.weighting == "size",
         )
 
@@ -76,27 +77,12 @@ class FederatedServer:
         with _counting_data_usage(view, state) as counted:
             return self._defend(self._defense, updates.sent, counted, truth, groups)
 
-    def simulate(
-        self, sent: ClientUpdates, clients: np.ndarray, defense: Defense | None, view: Server
+    def rehearse(
+        self, defense: Defense | None, sent: ClientUpdates, view: Server, truth: Tensor
     ) -> Outcome:
-        """Answer an attack's query: run `defense`, or else the cell's, on these clients' rows.
-
-        The query has its own memory, notes and random stream, so it changes nothing in the cell.
-        Under `secure_groups`, the copy of the cell's defense also draws groups of its own.
-        """
-        device = sent.rows.device
-        private = changed(
-            view,
-            clients=to_device(clients, device),
-            sizes=to_device(self._federation.sizes[clients], device),
-            rng=stream(self._settings.seed, "rehearsal", view.round),
-            memory={} if defense else copy.deepcopy(view.memory),
-            notes=[],
-            remarks=[],
-        )
-        truth = to_device(self._federation.is_attacker[clients], device)
-        groups = None if defense else self._groups(view.round, len(clients), guess=True)
-        return self._defend(defense or self._defense, sent, private, truth, groups)
+        """Run `defense`, or else the cell's, for an attack, which does not know the real groups."""
+        groups = None if defense else self._groups(view.round, len(truth), guess=True)
+        return self._defend(defense or self._defense, sent, view, truth, groups)
 
     def _groups(self, round: int, count: int, guess: bool = False) -> np.ndarray | None:
         s = self._settings
@@ -142,7 +128,8 @@ class FederatedServer:
 def _counting_data_usage(view: Server, state: State) -> Iterator[Server]:
     """Give the defense a view that counts its use of the server's data, for `server_examples`.
 
-    What an attack's queries or the records read through other views does not count.
+    What an attack's queries or the records read through other views does not count. It also notes
+    whether the defense has used a secret: that data, or its random stream.
     """
     data, train = ServerData(view.data.auxiliary, view.data.pool), view.need("train")
 
@@ -154,8 +141,10 @@ def _counting_data_usage(view: Server, state: State) -> Iterator[Server]:
         data.train_sizes.append(len(set().union(*sets)))
         return view.need("train_on")(sets)
 
+    unused = view.rng.bit_generator.state
     yield changed(view, data=data, train=counted_train, train_on=counted_train_on)
     state.server_examples = max(state.server_examples, data.examples_used())
+    state.has_secrets |= state.server_examples > 0 or view.rng.bit_generator.state != unused
 
 
 def _direction(rule: ServerOptimizer, aggregate: Tensor, memory: dict[str, Tensor]) -> Tensor:

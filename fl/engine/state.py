@@ -32,6 +32,10 @@ class State:
     """The last round's aggregate, before the server's optimiser was applied to it."""
     attack_memory: dict[str, Any] = field(default_factory=dict)
     defense_memory: dict[str, Any] = field(default_factory=dict)
+    has_secrets: bool = False
+    """Whether the defense has used server data or random numbers, which its memory may reflect."""
+    copied_memory: dict[str, Any] = field(default_factory=dict)
+    """The memory of the attackers' copy of the defense, where they may not have the real one."""
     client_memory: dict[str, Any] = field(default_factory=dict)
     server_memory: dict[str, Tensor] = field(default_factory=dict)
     """The moments of the server's optimiser."""

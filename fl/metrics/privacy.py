@@ -26,7 +26,7 @@ def why_void(s: Mapping[str, Any], has_statistics: bool) -> str | None:
         )
     if s["init_from"]:
         return "the model that it starts from may have been trained on the same clients' data"
-    if s["knowledge"] == "benign" and attack_reads_updates(s):
+    if s["knowledge"] != "own" and attack_reads_updates(s):
         return (
             f"{s['attack']['name']} reads the honest updates, and its attackers can pass them on. "
             "Set knowledge: own"

@@ -125,9 +125,11 @@ class Settings(Strict):
     )
     """`own` deals attackers a part like any client. `pooled` deals all examples to the honest
     clients, and gives each attacker a random sample of them, of the mean size."""
-    knowledge: Annotated[Literal["benign", "own"], Affects("attack", inherited=False)] = "benign"
-    """Whether attackers see the round's benign updates, or only those that they train themselves,
-    whether they are sampled or not."""
+    knowledge: Annotated[Literal["own", "benign", "all"], Affects("attack", inherited=False)] = (
+        "benign"
+    )
+    """What attackers know. `own`: their clients' data and the global models. `benign`: also the
+    round's honest updates. `all`: also the server's data and the defense's whole memory."""
     attack_start: Annotated[PositiveInt, Affects("attack", inherited=False)] = 1
     """The first attacked round. Outside the attacked rounds every client is honest."""
     attack_stop: Annotated[PositiveInt | None, Affects("attack", inherited=False)] = None

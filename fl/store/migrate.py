@@ -34,6 +34,7 @@ from fl.metrics.remarks import (
     on_tolerance,
     stages_of,
 )
+from fl.settings import registry
 from fl.settings.baseline import BASELINE
 from fl.settings.plugins import by_code
 from fl.settings.values import round_share
@@ -105,6 +106,7 @@ def result(stored: dict[str, Any], folder: CellFolder) -> dict[str, Any]:
     faults = [
         *_faults_of(s, [] if fell else rows),
         *([] if "remarks" in result else _first_faults(s)),
+        *_secrets_of(s, metrics),
     ]
     changed = {
         "settings": settings,
@@ -115,6 +117,13 @@ def result(stored: dict[str, Any], folder: CellFolder) -> dict[str, Any]:
         "fingerprint": result["fingerprint"] | ({"faults": faults} if faults else {}),
     }
     return as_lost(result | changed)
+
+
+def _secrets_of(s: Mapping[str, Any], metrics: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a fault if a plugin's attack could use the server's data. Our own have new versions."""
+    entry = registry.find("attack", s["attack"]["name"])
+    if metrics.get("server_examples") and attack_reads_updates(s) and (not entry or entry.plugin):
+        yield "attackers could use the server's data, which only `knowledge: all` grants"
 
 
 def _faults_of(stored: Mapping[str, Any], rounds: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -142,10 +142,6 @@ def test_pgd_updates_reach_the_server_inside_their_ball(tiny, name, monkeypatch)
         ({"attack": "bn_poison", "model": "mlp"}, "needs BatchNorm"),
         ({"attack": "lie", "attack.strength": -1}, "strength"),
         ({"attack": "adaptive", "attack.directions": []}, "directions"),
-        *(
-            ({"attack": name, "knowledge": "own"}, "knowledge: benign")
-            for name in ("adaptive", "krum_adaptive", "xmam_adaptive")
-        ),
     ],
 )
 def test_what_cannot_work_is_refused_before_training(given, message):

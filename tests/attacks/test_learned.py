@@ -197,7 +197,6 @@ def test_layerwise_poisons_the_fewest_tensors_that_carry_the_backdoor(
         ("cerberus", {"mode": "smp"}, {}, "black_box or replacement"),
         ("chameleon", {"all_to_all": True}, {}, "one 'target'"),
         ("chameleon", {}, {"model": "logistic"}, "does not train both"),
-        ("layerwise", {}, {"knowledge": "own"}, "knowledge: benign"),
         ("iba", {"epsilon": 0.01}, {}, "above its 'epsilon'"),
         ("a3fl", {}, {"dataset": "mine.csv"}, "needs images"),
     ],

@@ -222,7 +222,7 @@ def test_the_suite_says_what_it_leaves_out_and_why():
     scope = Scope.of(["median"], {"model": "mlp", "knowledge": "own", "dataset": "cifar10"}, FULL)
     suite = suite_for(scope, skip=["Min-Max"])
     assert "BatchNorm" in suite.left_out["bn_poison"]
-    assert "knowledge" in suite.left_out["adaptive"]
+    assert "adaptive" not in suite.left_out
     assert "--attack" in suite.left_out["edge_case"]
     tried = [trial.name for trial in suite.attacks]
     assert "none" not in tried and "min_max" not in tried

@@ -9,6 +9,7 @@ from torch import Tensor
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.defenses.apply import Outcome
 from fl.defenses.base import Defense, Server
+from fl.engine.attackers.defense_copy import DefenseCopy
 from fl.engine.attackers.triggers import Triggers
 from fl.engine.attackers.workshop import Workshops
 from fl.engine.clients import Clients
@@ -42,7 +43,7 @@ class Attackers:
         self._settings, self._attack, self._network = settings, settings.attack, network
         self._clients, self._server = clients, server
         self._workshops, self._triggers = workshops, triggers
-        self._attacker_ids = workshops.federation.attackers
+        self._federation = workshops.federation
         self._whole = settings.update_vector == "state_dict"
 
     def receive(self, round: Round, state: State) -> View:
@@ -77,12 +78,16 @@ class Attackers:
         """
         if not round.malicious.any() or type(self._attack).rewrite is Attack.rewrite:
             return updates
-        sees_benign = self._settings.knowledge == "benign"
-        sent, clients, malicious = updates.release(), round.clients, round.malicious
+        sees_benign = self._settings.knowledge != "own"
+        sent, malicious = updates.release(), round.malicious
+        clients = owners = round.clients
         known = ~malicious if sees_benign else malicious
-        if not sees_benign and self._attack.reads_updates():
+        if not sees_benign and self._attack.searches:
+            sent, clients, owners = self._with_simulated_clients(sent, round, state)
+            known = np.arange(len(clients)) >= len(malicious)
+        elif not sees_benign and self._attack.reads_updates():
             sent, clients = self._with_absent_attackers(sent, round, state)
-            known = np.concatenate([known, np.ones(len(clients) - len(known), bool)])
+            known, owners = np.append(known, np.ones(len(clients) - len(known), bool)), clients
         # The server drops an update that is not finite, so the attackers leave it out too.
         finite = (sent.rows.sum(1) + sent.stats.sum(1)).isfinite().cpu().numpy()
         seen, attackers = np.flatnonzero(finite & known), np.flatnonzero(malicious)
@@ -95,20 +100,31 @@ class Attackers:
         draft = _Draft(self._attack, sent.take(slice(len(first))), k, view, origin, counters)
         # The defense's parameters suit the real round's size, so a query uses no more rows.
         tried = slice(max(0, len(first) - max(len(malicious), 2 * len(attackers))), None)
-        queried = replace(server_view, query_cache={})
+        ids = clients[first]
+        if not sees_benign and not self._attack.searches:  # An attacker is among both groups.
+            ids = np.append(np.arange(k) + self._settings.clients, ids[k:])
+        parties = self._server, self._clients, self._federation
+        copy = DefenseCopy(*parties, state, server_view, ids[tried], owners[first][tried])
+        ours = torch.arange(len(first), device=device)[tried] >= k
 
         def simulate(candidate: ClientUpdates, defense: Defense | None) -> tuple[Outcome, Tensor]:
             draft.write(candidate)
-            rows, ids = draft.sent.take(tried), clients[first][tried]
-            outcome = self._server.simulate(rows, ids, defense, queried)
-            return outcome, torch.arange(len(first), device=device)[tried] >= k
+            return copy.query(draft.sent.take(tried), defense, ours), ours.clone()
 
-        ids = to_device(clients[seen], device)
-        trained = UpdatesView(draft.own, draft.known, sees_benign, simulate, queried.update, ids)
+        trained = UpdatesView(
+            draft.own,
+            draft.known,
+            sees_benign,
+            simulate,
+            copy.server_update,
+            to_device(clients[seen], device),
+            copy.references,
+        )
         crafted = self._attack.rewrite(trained, draft.view)
         hostile = updates.hostile.clone()
         changed = draft.finish(draft.own if crafted is None else crafted)
         hostile[to_device(attackers, device)] |= changed
+        copy.follow(draft.sent.take(tried), ours)
         if crafted and self._attack.crafts:
             self._keep_buffers(round, state, draft.sent.take(slice(k, None)))
         # Restore the round's order. Under `knowledge: own` an attacker has a known row and a later
@@ -122,11 +138,27 @@ class Attackers:
         self, sent: ClientUpdates, round: Round, state: State
     ) -> tuple[ClientUpdates, np.ndarray]:
         """Append honest updates of the attackers outside the round. Also return each row's id."""
-        absent = np.setdiff1d(self._attacker_ids, round.clients)
+        absent = np.setdiff1d(self._federation.attackers, round.clients)
         if len(absent):
             theirs = self._clients.train_absent(absent.tolist(), round.number, state)
             sent = ClientUpdates(*map(torch.cat, zip(sent, theirs, strict=True)))
         return sent, np.concatenate([round.clients, absent])
+
+    def _with_simulated_clients(
+        self, sent: ClientUpdates, round: Round, state: State
+    ) -> tuple[ClientUpdates, np.ndarray, np.ndarray]:
+        """Append a simulated update for each honest client of the round.
+
+        Also return each row's id, and the client whose data it comes from. The attackers take
+        turns to lend their data, and the ids are ones that no real client has.
+        """
+        count = int((~round.malicious).sum())
+        owners = np.resize(self._federation.attackers, count)
+        if count:
+            simulated = self._clients.train_simulated(owners, round.number, state)
+            sent = ClientUpdates(*map(torch.cat, zip(sent, simulated, strict=True)))
+        ids = self._settings.clients + np.arange(count)
+        return sent, np.append(round.clients, ids), np.append(round.clients, owners)
 
     def _origin(self, updates: RoundUpdates, round: Round, state: State) -> Tensor | None:
         """Return the model that the attackers measure from, as an offset from the server's.

@@ -1,6 +1,7 @@
 """The clients' and the server's examples on the device, and who takes part in a round."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from fl.attacks.base import Attack
 from fl.attacks.learned import LearnedBackdoor
 from fl.data.examples import Dataset, Examples
+from fl.data.partition import balanced
 from fl.engine.data.client_data import ClientData
 from fl.engine.data.device import DeviceDataset, device_loader
 from fl.models.network import Network
@@ -16,6 +18,7 @@ from fl.models.pretrained.text import NO_TOKEN
 from fl.settings.schema import Settings
 from fl.streams import stream
 
+_Batch = tuple[torch.Tensor, torch.Tensor]
 _OFTEN_CUT = 0.1
 """A cell gets a remark if at least this share of its training texts is truncated."""
 
@@ -35,6 +38,7 @@ class Federation(ClientData):
         load = device_loader(settings, dataset, device, text)
         columns = zip(dataset.train, *self.added, strict=True)
         self.train = load(Examples(*map(np.concatenate, columns)))
+        self._labels = dataset.train.y
         self.auxiliary = self.train.batch(self.auxiliary_index)
         self.pool_batch = self.train.batch(self.pool)
         self.test = load(dataset.test)
@@ -55,6 +59,18 @@ class Federation(ClientData):
             None, (self.test, self.validation, None if restamped else self.backdoor)
         ):
             test.keep_features(encode)
+
+    @cached_property
+    def attackers_pool(self) -> tuple[np.ndarray, _Batch, _Batch]:
+        """The attackers' stand-in for the server's data, drawn from their own examples.
+
+        It returns the positions of their pool, one example of each class in it, and the whole pool.
+        """
+        theirs = np.unique(np.concatenate([self.own[client] for client in self.attackers]))
+        order = stream(self.settings.seed, "attackers' pool").permutation(theirs)
+        pool = balanced(order, self._labels, len(self.pool))
+        first = np.unique(self._labels[pool], return_index=True)[1]
+        return pool, self.train.batch(pool[first]), self.train.batch(pool)
 
     def due(self, round: int) -> bool:
         """Whether this round is one of those that the attack's schedule selects."""
