@@ -66,8 +66,14 @@ class DefenseCopy:
 
     def query(self, sent: ClientUpdates, defense: Defense | None, ours: Tensor) -> Outcome:
         """Run `defense`, or else the cell's, on these rows. `ours` marks the attackers' rows."""
-        self._queried |= defense is None
-        return self._run(sent, defense, ours, {} if defense else copy.deepcopy(self._view.memory))
+        if defense:
+            return self._run(sent, defense, ours, {})
+        self._queried = True
+        memory = copy.deepcopy(self._view.memory)
+        if self._settings.knowledge == "benign" and not self._has_own_memory:
+            # If a secret goes into the real memory in this round, the copy goes on from here.
+            self._state.copied_memory = memory
+        return self._run(sent, None, ours, memory)
 
     def server_update(self, examples: int | None = None) -> Tensor:
         return self._view.update(examples)
