@@ -5,7 +5,7 @@ description: >
 
 settings:
   {dataset: cifar10, per_round: 10, local_steps: 2, rounds: 30, malicious: 0.2, attackers: count,
-   eval_every: 30}
+   eval_every: 30, knowledge: all}
 
 grids:
   gauntlet:

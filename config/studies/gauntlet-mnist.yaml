@@ -5,7 +5,7 @@ description: >
 
 settings:
   {dataset: mnist, model: mlp, per_round: 20, local_steps: 3, lr: 0.2, rounds: 30, malicious: 0.2,
-   eval_every: 10, precision: fp32}
+   eval_every: 10, knowledge: all, precision: fp32}
 
 grids:
   gauntlet:

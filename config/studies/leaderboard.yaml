@@ -5,7 +5,7 @@ description: >
 
 settings:
   {dataset: digits, model: resnet8, clients: 40, per_round: 20, local_steps: 2, rounds: 30,
-   malicious: 0.2, eval_every: 10}
+   malicious: 0.2, eval_every: 10, knowledge: all}
 
 grids:
   gauntlet:

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import fl
+from fl.defenses.fltrust import FLTrust
+from fl.engine.attackers.defense_copy import DefenseCopy
 from fl.engine.clients import Clients
 from fl.settings import registry
 from tests.cheap import cheap
@@ -133,19 +135,37 @@ def test_a_search_depends_on_honest_updates_only_if_it_may_see_them(
 @pytest.mark.parametrize(
     "defense", ["gauntlet", "fedgram", "boba", "roni", "indicator", "fldetector", "fedrola"]
 )
-def test_defenses_with_data_or_memory_can_be_searched(tiny, defense, knowledge):
+def test_defenses_with_data_or_memory_can_be_searched(tiny, defense, knowledge, monkeypatch):
+    queries, query = [], DefenseCopy.query
+    monkeypatch.setattr(DefenseCopy, "query", lambda *a: queries.append(1) or query(*a))
     # One attacker with two classes, whose stand-in for the server's data lacks the others.
     cell = tiny | {"clients": 16, "per_round": 16, "malicious": 0.07, "partition": "shards"}
     attack = {"name": "adaptive", "queries": 4}
     result = fl.run(**cell, attack=attack, defense=cheap(defense), knowledge=knowledge)
-    assert result.status == "done" and result.rounds.attackers.sum() > 0
+    assert result.status == "done" and queries
 
 
-def test_adaptive_breaks_fltrust_only_with_the_servers_data(tiny):
-    cell = tiny | {"rounds": 40, "beta": 0.2, "lr": 0.4, "attackers": "count", "eval_every": 40}
-    attack = {"name": "adaptive", "goal": "erase", "queries": 6}
-    benign, everything = (
-        fl.run(**cell, attack=attack, defense="fltrust", knowledge=knowledge).metrics
-        for knowledge in ("benign", "all")
-    )
-    assert everything["final_accuracy"] < benign["final_accuracy"] - 0.1
+def test_adaptive_agrees_with_fltrusts_update_while_it_erases_the_model(tiny, monkeypatch):
+    """The first candidate is 0.5·r + 0.87·p, and r is the server's update only under `all`."""
+    rounds, call = [], FLTrust.__call__
+
+    def watched(self, updates, server):
+        rounds.append((server.query_cache is None, updates.rows[-1].clone(), server))
+        return call(self, updates, server)
+
+    monkeypatch.setattr(FLTrust, "__call__", watched)
+
+    def cosines(knowledge):
+        rounds.clear()
+        cell = tiny | {"rounds": 1, "attackers": "count", "knowledge": knowledge}
+        fl.run(**cell, attack={"name": "adaptive", "goal": "erase"}, defense="fltrust")
+        server = next(server for real, _, server in rounds if real)
+        r, w = server.update(100).double().numpy(), server.weights.double().numpy()
+        plane, triangle = np.linalg.qr(np.stack([r, -w], 1))
+        plane *= np.sign(triangle.diagonal())
+        return [(row / row.norm()).numpy() @ plane for real, row, _ in rounds if not real]
+
+    def tried(knowledge):
+        return any(np.allclose(found, [0.5, 0.866], atol=0.01) for found in cosines(knowledge))
+
+    assert tried("all") and not tried("benign")

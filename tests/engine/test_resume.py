@@ -32,6 +32,7 @@ def cell(tiny):
         {},
         {"engine": "looped", "attack": "neurotoxin", "defense": "centered_clipping"},
         {"model": "resnet8", "attack": "mimic", "defense": "fltrust", "precision": "bf16"},
+        {"model": "mlp", "attack": {"name": "adaptive", "queries": 4}, "knowledge": "own"},
     ],
 )
 def test_signals(cell, change, tmp_path, device, stop, assert_ends_as_unbroken):

@@ -4,6 +4,7 @@ Each wrote the folder of its name, which is never regenerated. Under `precision:
 `mine` ran in float32, and `fast` in bf16. Seed 1 was stopped after round 2, and left a checkpoint.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -119,3 +120,17 @@ def test_they_are_scored_by_todays_rules_and_no_file_changes(release):
     if release == "6c40bf4c":  # It stored 1.84.
         assert frame.epsilon.dropna().tolist() == pytest.approx([8.20], abs=0.005)
     assert stored() == before
+
+
+@pytest.mark.parametrize(
+    ("attack", "examples", "stale"),
+    [("a_plugins", 100, True), ("a_plugins", 0, False), ("lie", 100, False)],
+)
+def test_a_plugins_attack_that_could_use_the_servers_data_is_stale(attack, examples, stale):
+    path, content = next(iter(stored().items()))
+    result = json.loads(content)
+    result["settings"] |= {"attack": {"name": attack}, "knowledge": "benign"}
+    result["metrics"]["server_examples"] = examples
+    path.write_text(json.dumps(result))
+    read = cell_folder(RESULTS, path.parent.name).read_result()
+    assert ("only `knowledge: all` grants" in str(read)) == stale
