@@ -83,8 +83,10 @@ class AgrTailored(Crafted):
             gamma = _largest(succeeds)
             return reached, gamma * p
 
-        found = map(longest, _PAPER if self.direction == "best" else (self.direction,))
-        _, step = max(found, key=lambda pair: pair[0])
+        found = list(map(longest, _PAPER if self.direction == "best" else (self.direction,)))
+        # Against a mean all directions tie, and rounding must not choose among them.
+        furthest = max(reached for reached, _ in found)
+        step = next(step for reached, step in found if not _GAIN * reached < furthest)
         return mean.add(step, alpha=in_float32(self.strength))
 
 
