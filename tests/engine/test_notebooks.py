@@ -131,7 +131,7 @@ def test_a_running_cell_shows_its_rounds(monkeypatch):
 def test_the_tensorboard_recipe_logs_the_accuracy():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    page = (Path(__file__).parents[2] / "docs" / "notebooks.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
     (recipe,) = re.findall(r"```python\n(from torch.utils.tensorboard.*?)```", page, re.DOTALL)
     Path("recipe.py").write_text(recipe)
     runpy.run_path("recipe.py", {"fl": fl, "small": SMALL})
