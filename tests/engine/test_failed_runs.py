@@ -5,13 +5,18 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 import fl
+from fl import data
 from fl.cli.report import command as report
+from fl.engine.hardware import configured
 from fl.engine.runner.cell import run_cell
+from fl.engine.simulation import Simulation
 from fl.launch.plan import make_plan
 from fl.settings import registry
+from fl.settings.resolve import resolve
 from fl.store.folder import cell_folder
 from fl.studies.study import read_study
 from tests.cheap import cheap
@@ -98,3 +103,26 @@ def test_what_the_guard_drops_is_no_detection(learning):
     result = fl.run(**learning, attack="broken", defense="random_drop")
     assert result.rounds.non_finite.tolist() == [2, 2] and result.metrics["tpr"] is None
     assert result.metrics["fpr"] == 1 / 6 and "not finite" in result.remarks[-1]
+
+
+@pytest.mark.parametrize(
+    ("validation", "spoiled", "diverged"),
+    [(0, "test", True), (0.1, "test", False), (0.1, "validation", True)],
+)
+def test_a_validation_set_decides_divergence_in_place_of_the_test_set(
+    tiny, monkeypatch, validation, spoiled, diverged
+):
+    settings, cpu = resolve(tiny | {"validation": validation}), torch.device("cpu")
+    with configured(cpu, 1):
+        simulation = Simulation(settings, data.load("digits", settings), cpu)
+        examples = getattr(simulation.federation, spoiled)
+        inputs = type(examples).inputs
+
+        def spoiling(self, *given):
+            return inputs(self, *given) * (math.nan if self is examples else 1)
+
+        monkeypatch.setattr(type(examples), "inputs", spoiling)
+        rows = [simulation.advance() for _ in range(2)]
+    assert simulation.state.diverged == diverged
+    assert math.isnan(rows[-1]["loss"]) == (spoiled == "test")
+    assert "validation_loss" not in rows[-1]

@@ -26,7 +26,10 @@ class Evaluator:
         """The predictions from which the latest test accuracy was computed."""
 
     def __call__(self, models: Tensor, stats: Tensor) -> dict[str, Tensor]:
-        """Return columns of rounds.csv for (k, d) `models`. If k > 1, the models vote."""
+        """Return columns of rounds.csv for (k, d) `models`. If k > 1, the models vote.
+
+        With a validation set there is also `validation_loss`, which is not stored.
+        """
         federation = self._federation
         datasets = {
             "accuracy": federation.test,
@@ -50,6 +53,8 @@ class Evaluator:
             measures[name] = (answers == dataset.y).double().mean()
             if name == "accuracy":
                 measures["loss"], self.test_answers = loss, answers
+            elif name == "validation_accuracy":
+                measures["validation_loss"] = loss
         return measures
 
     def answers(

@@ -66,9 +66,11 @@ class MetricsRecorder:
             own = torch.stack([finite_rows(part) for part in updates.sent]).all(0).cpu().numpy()
             honest_all_failed = not own[~round.malicious].any()
         measured = dict(zip(measures, map(float, values), strict=True))
+        # A validation set takes the test set's place, so that no test example decides a tuning.
+        loss = measured.get("validation_loss", measured.get("loss", 0))
         # Under `update_vector: state_dict`, a BatchNorm variance can become negative. The loss is
         # then not finite, but training does not use that variance and can go on.
-        spoiled = not math.isfinite(measured.get("loss", 0)) and not self._whole
+        spoiled = not math.isfinite(loss) and not self._whole
         diverged = honest_all_failed or not finite or spoiled
         if due and s.record and not diverged:
             self._record(model, updates.sent, round, state, server_view)
@@ -76,6 +78,7 @@ class MetricsRecorder:
             measures = self._measures(state, state.weights[None], state.stats)
             measured = {name: float(value) for name, value in measures.items()}
             round.notes.append("diverged; the measures are those of the model before this round")
+        measured.pop("validation_loss", None)
         return row | measured | {"notes": "; ".join(round.notes)}, diverged
 
     def final_answers(self, state: State) -> np.ndarray:
