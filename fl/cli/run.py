@@ -1,5 +1,6 @@
 """`fl run`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,9 @@ def command(
     ] = False,
 ) -> None:
     """Train one cell. Run it again and it resumes."""
+    from fl.settings.method import with_parts
     from fl.settings.reading import read_arguments
+    from fl.settings.registry import unverified_remarks
     from fl.store.placement import Store, cell_alone
 
     given = read_arguments(arguments or ())
@@ -39,3 +42,7 @@ def command(
             print(f"{name:21}{bound}{value} rounds")
         elif value is not None and name not in ("lifespan_is_lower_bound", "best_accuracy"):
             print(f"{name:20} {value:.4f}")
+    used = with_parts([cell.settings.attack, cell.settings.defense])
+    for role, name in dict.fromkeys((method.role, method.name) for method in used):
+        for remark in unverified_remarks(role, name):
+            print(f"Remark: {remark}", file=sys.stderr)

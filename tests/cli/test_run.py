@@ -58,3 +58,12 @@ def test_a_terminal_gets_a_bar_with_the_time_left(tiny, tmp_path):
     shown = os.read(ours, 2**16).decode()
     os.close(ours), os.close(theirs)
     assert "━" in shown and "left" in shown
+
+
+def test_an_unverified_stage_is_marked_when_a_cell_trains_and_when_it_is_reused(
+    tiny, tmp_path, monkeypatch, capsys
+):
+    words = [f"{key}={value}" for key, value in tiny.items()]
+    for _ in range(2):
+        assert command(monkeypatch, *words, "defense=clip+foundationfl", "--out", tmp_path) == 0
+        assert capsys.readouterr().err.count("Remark: foundationfl is unverified.") == 1
