@@ -1,6 +1,7 @@
 # What we know about comparing our cells with fedgram.csv. README.md describes the keys.
 
-# Parameters that the paper leaves open. Our default is the reading that counts.
+# Parameters that the paper leaves open. Our default is the reading that counts, except that
+# the uniformity attack counts with `unit_length: true`.
 readings:
   - {when: {defense: rlr}, parameter: defense.theta, values: [6, 1]}
   - {when: {attack: uniformity}, parameter: attack.unit_length}

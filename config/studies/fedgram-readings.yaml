@@ -1,6 +1,6 @@
 description: >
   The FedGraM paper's CIFAR-10 cells that rest on a parameter which it leaves open, at full length and
-  under each reading. The first reading of each is our default.
+  under each reading. The first reading of each is the one that the scoreboard counts.
 
 settings: {dataset: cifar10, protocol: authors, precision: bf16}
 
@@ -15,7 +15,7 @@ grids:
       - {defense: {name: foundationfl, rule: median}, precision: fp32}
   uniformity:
     settings: {attack: uniformity}
-    grid: {attack.unit_length: [false, true], beta: [10, 0.2]}
+    grid: {attack.unit_length: [true, false], beta: [10, 0.2]}
     cells: [{defense: fedgram}, {defense: fedgram_trim, precision: fp32}]
   backdoors:
     grid: {attack: [scaling, dba], attack.mode: [replacement, black_box]}

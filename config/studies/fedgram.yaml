@@ -52,7 +52,8 @@ grids:
       attack: *four_attacks
     cells: *seven_defenses
   uniformity:
-    settings: {attack: uniformity}
+    # FedGraM rejects most attackers who use raw embeddings, and the paper's got through.
+    settings: {attack: {name: uniformity, unit_length: true}}
     grid: {dataset: *datasets, beta: [10, 0.2]}
     cells: [{defense: fedgram}, {defense: fedgram_trim, precision: fp32}]
   drop:

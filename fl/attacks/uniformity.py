@@ -24,7 +24,8 @@ class Uniformity(Attack):
     - Pairs at distance exactly 0 are left out. A small client's batch repeats examples, and such
       a pair would outweigh all others while giving no gradient. With no pair left, the loss is 0.
     - Wang and Isola scale embeddings to unit length (`unit_length: true`); FedGraM's formula does
-      not.
+      not. But FedGraM rejects most attackers who use raw embeddings, while its paper's attack gets
+      through. So the study `fedgram` sets `unit_length: true` for that paper's Table 2.
     """
 
     name: ClassVar[str] = "uniformity"

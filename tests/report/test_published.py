@@ -154,3 +154,14 @@ def test_a_curve_draws_the_figure_of_each_series_that_has_the_setting(invent):
     assert [list(line.get_ydata()) for line in panel.lines[3:]] == [[72.47, 72.47]]
     assert [text.get_text() for text in panel.texts] == ["paper: 72.47"]
     assert "defense.f is 2, not 15" in " ".join(panel.figure.get_supxlabel().split())
+
+
+def test_the_uniformity_attack_counts_on_embeddings_of_unit_length(invent):
+    settings = PAPER | {"attack": "uniformity", "beta": 10}
+    study = invent(
+        table=TABLE | {"published": 2},
+        settings=settings,
+        grid={"attack.unit_length": [True, False]},
+    )
+    remarks = [record["remark"] for record in study.records(source="difference")]
+    assert remarks == ["default reading", "reading: unit_length=False"]

@@ -124,6 +124,10 @@ def match_figure(row: Row, figure: Printed) -> Match:
         given = {key: row.settings[key] for key in NAMING} | _SETTINGS[figure.settings["setting"]]
         if figure.settings["drop"]:
             given["defense.drop"] = float(figure.settings["drop"])
+        if (
+            given["attack"] == "uniformity"
+        ):  # Only this reading gets past FedGraM, as Table 2's did.
+            given["attack.unit_length"] = True
         departures, reading = [], []
         for key, theirs in _paper_settings(json.dumps(given | {"protocol": protocol})).items():
             ours = row.settings.get(key, theirs)
