@@ -41,7 +41,7 @@ grids:
        watch: trigger}
     grid:
       attack: [none, {name: trigger, mode: replacement}]
-      defense: [fedavg, multi_metrics, weak_dp, {name: weak_dp, bound: 0.5}]
+      defense: [fedavg, multi_metrics, weak_dp, {name: weak_dp, bound: 2, sigma: 0.025}]
       seed: *seeds
   # DeepSight: a quarter of the clients poison half of their data.
   constrained:

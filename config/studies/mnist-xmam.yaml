@@ -10,7 +10,7 @@ grids:
   unattacked:
     settings: {watch: trigger, precision: bf16}
     grid:
-      defense: &defenses [fedavg, krum, multi_krum, ndc, rfa, rsa, xmam]
+      defense: &defenses [fedavg, krum, multi_krum, ndc, rfa, &rsa {name: rsa, rate: 0.00005}, xmam]
   trigger:
     settings: {attack: trigger, precision: bf16}
     grid: {attack.mode: &modes [black_box, pgd, smp], defense: *defenses}
@@ -23,7 +23,8 @@ grids:
       <<: &authors
         {protocol: authors, eval_every: 10, init_from: {rounds: 50, lr: 0.05, eval_every: 50}}
       watch: trigger
-    grid: {defense: *defenses}
+    # With no attack their Multi-Krum keeps everyone, which is FedAvg. Here it has the trigger's f.
+    grid: {defense: [fedavg, krum, {name: multi_krum, f: 6}, ndc, rfa, *rsa, xmam]}
   trigger_authors:
     settings: {<<: *authors, attack: trigger}
     grid: {attack.mode: *modes, defense: *defenses}

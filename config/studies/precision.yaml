@@ -23,7 +23,7 @@ grids:
     grid:
       precision: [fp32, bf16]
       seed: [0, 1, 2]
-  # At its default rate RSA learns nothing from scratch, in either precision.
+  # At XMAM's rate RSA learns nothing from scratch, in either precision.
   by_coordinate:
     settings: {attack: lie, malicious: 0.2, attackers: count, per_round: 10, local_steps: 2, rounds: 40,
                eval_every: 40, engine: looped}

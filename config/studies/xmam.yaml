@@ -10,7 +10,7 @@ settings: {preset: xmam, dataset: cifar10, init_from: {rounds: 2000, lr: 0.02, w
 grids:
   unattacked:
     grid:
-      defense: &seven_defenses [fedavg, krum, multi_krum, ndc, rfa, rsa, xmam]
+      defense: &seven_defenses [fedavg, krum, multi_krum, ndc, rfa, {name: rsa, rate: 0.00005}, xmam]
   # The paper's FedAvg*: nobody plants the backdoor whose success is measured.
   baseline:
     grid:

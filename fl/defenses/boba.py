@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import NonPositiveFloat, PositiveInt
 
@@ -9,6 +9,7 @@ from fl.defenses.base import Server
 from fl.defenses.numerics import combination, inner_products
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 
 _ROUNDING = 1e-12
@@ -49,7 +50,7 @@ class BOBA(Tolerant):
 
     per_class: PositiveInt = 10
     """The server's examples of each class, taken from `server_pool`."""
-    p_min: NonPositiveFloat = -0.5
+    p_min: Annotated[NonPositiveFloat, Range(-2, 0)] = -0.5
     """The lowest weight that a class may have in an accepted update."""
     iterations: PositiveInt = 20
     """The most times that the subspace is fitted to the clients' updates."""

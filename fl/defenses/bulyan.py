@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from fl.defenses.assumed_attackers import Tolerant
 from fl.defenses.base import Server
-from fl.defenses.krum import krum_scores
+from fl.defenses.krum import krum_scores, krum_winners
 from fl.defenses.numerics import by_columns, lowest, median, squared_distances
 from fl.defenses.updates import Updates
 from fl.lazy import torch
@@ -20,6 +20,9 @@ class Bulyan(Tolerant):
 
     Needs `n ≥ 4f + 3`, so f is 11 by default when n is 50. In a round with too few updates, f is
     lowered and noted. On 0, 1, 3, 7, 12, 20, 100 with f = 1 it gives 4/3.
+
+    With no attack it falls behind FedAvg on skewed data: it leaves out the unusual clients, and
+    then the unusual values of the rest.
 
     Source: El Mhamdi et al., *The Hidden Vulnerability of Distributed Learning in Byzantium*, ICML
     2018.
@@ -41,19 +44,10 @@ class Bulyan(Tolerant):
         f = self.usable_f(n, server)
         distances = squared_distances(updates.rows)
         updates = updates.scored(krum_scores(distances, f))
-        updates = updates.keep(_select(distances.cpu(), f).to(distances.device))
+        updates = updates.keep(krum_winners(distances, f, n - 2 * f))
         return updates.reduced_to(
             by_columns(updates.rows, lambda block: _mean_near_median(block, n - 4 * f))
         )
-
-
-def _select(distances: torch.Tensor, f: int) -> torch.Tensor:
-    """The mask of the n - 2f successive Krum winners."""
-    selected = distances.new_zeros(len(distances), dtype=torch.bool)
-    for _ in range(len(distances) - 2 * f):
-        left = (~selected).nonzero()[:, 0]
-        selected[left[krum_scores(distances[left][:, left], f).argmin()]] = True
-    return selected
 
 
 def _mean_near_median(block: torch.Tensor, count: int) -> torch.Tensor:

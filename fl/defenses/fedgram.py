@@ -131,6 +131,8 @@ class FedGraMTrim(_Dropping, ThenTrimmed):
 
     It is `gram_filter+trimmed_mean`. BatchNorm statistics become the median of those kept.
 
+    With no attack it falls behind FedAvg on skewed data, as `trimmed_mean` does.
+
     Source: *FedGraM: Defending Against Untargeted Attacks in Federated Learning via Embedding Gram
     Matrix*.
 

@@ -43,13 +43,17 @@ class FLDetector(Defense):
     before the ban lower them. It needs every client in every round, and keeps each one's last
     update and `2·window + 3` copies of the model until the ban.
 
+    With no attack it falls behind FedAvg on skewed data, as its default rule `median` does. It may
+    also ban honest clients whose updates are hard to predict.
+
     Source: Zhang, Cao, Jia and Gong, *FLDetector: Defending Federated Learning Against Model
     Poisoning Attacks via Detecting Malicious Clients*, KDD 2022, as its code has it. `start` is
     that for MNIST; for CIFAR-10 it is 20.
 
     - That code stops at the detection, and the paper's abstract has the remaining clients learn a
       model. `restart` sends the first parameters again. It resets no other state, and adds no
-      rounds.
+      rounds. So after a ban in the second half of the run, training goes on from the current model.
+      A remark says which happened, and how many rounds followed.
     - The code's clients send one gradient of all their data. Small batches make honest updates
       harder to predict.
     - Its k-means is a random search, and ours is exact. It inverts a matrix in float32, of which we
@@ -73,10 +77,15 @@ class FLDetector(Defense):
     """The number of past rounds that H and the scores use."""
     restart: bool = True
     """Go back to the first model after the ban. False outside a simulation."""
+    planned_rounds: PositiveInt | None = None
+    """The length of the run, by default the cell's `rounds`. There is no restart if fewer of them
+    are left than have passed. With `null`, as under `protocol: authors`, every ban restarts.
+    """
 
     @classmethod
     def defaults(cls, context: Context) -> dict[str, Any]:
-        return {"restart": context.can_broadcast}
+        planned = None if context.protocol == "authors" else context.rounds
+        return {"restart": context.can_broadcast, "planned_rounds": planned}
 
     def check(self, context: Context) -> None:
         if context.partial_rounds:
@@ -131,10 +140,26 @@ class FLDetector(Defense):
         if len(past["distances"]) == self.window:
             limit = _split(scores[np.isfinite(scores)], server.rng)
             if banned := [c for c, score in zip(clients, scores, strict=True) if score > limit]:
-                server.notes.append(f"fldetector banned {len(banned)} clients")
-                server.memory["banned"] = banned
-                del server.memory["past"]
+                self._ban(banned, server)
         return updates.scored(torch.from_numpy(scores).to(updates.rows.device))
+
+    def _ban(self, clients: list[int], server: Server) -> None:
+        """Ban the clients, and decide whether the next broadcast sends the first model."""
+        server.memory["banned"] = clients
+        del server.memory["past"]
+        ban = f"fldetector banned {len(clients)} clients"
+        server.notes.append(ban)
+        if not self.restart:
+            return
+        left = None if self.planned_rounds is None else max(0, self.planned_rounds - server.round)
+        if left is None:
+            outcome = "Only the later rounds train the model again from its start"
+        elif left >= server.round:
+            outcome = f"It went back to the first model, with {left} rounds left"
+        else:
+            outcome = f"It kept the current model, since only {left} rounds were left"
+            server.memory.pop("first", None)
+        server.remarks.append(f"{ban} in round {server.round}. {outcome}.")
 
     def _remember(self, past: dict[str, Any], weights: torch.Tensor, update: torch.Tensor) -> None:
         if "weights" in past:

@@ -27,9 +27,11 @@ class FoolsGold(Defense):
     4. `a_i ← ln(a_i / (1 − a_i)) + 0.5`, limited to [0, 1].
 
     `A = Σ a_i u_i / n`, so a rejection also shortens the step. The score is `max_j c_ij` after the
-    pardon, and a client counts as rejected at `a_i = 0`. It needs no f, but it does need honest
-    clients that differ: on IID data it rejects many of them. If every client's sum has exactly the
-    direction of another's, the model stays as it is.
+    pardon, and a client counts as rejected at `a_i = 0`. It needs no f. If every client's sum has
+    exactly the direction of another's, the model stays as it is.
+
+    With no attack it falls behind FedAvg on IID data, and on skewed data if several clients share
+    their main classes. It takes honest clients that resemble each other for sybils.
 
     Source: Fung, Yoon and Beschastnikh, *The Limitations of Federated Learning in Sybil Settings*,
     RAID 2020, as its code for deep networks has it.

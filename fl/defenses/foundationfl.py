@@ -25,10 +25,14 @@ class FoundationFL(Tolerant):
     outnumber what is trimmed. That happens under `fang` on parameters alone. In our short runs it
     did not under `protocol: authors`, where BatchNorm's counters are part of the distances.
 
+    With no attack it falls behind FedAvg on skewed data: by default a third of the rows are copies
+    of one client, whose classes then decide the round.
+
     Source: Fang et al., *Do We Really Need to Design New Byzantine-robust Aggregation Rules?*, NDSS
     2025.
 
-    The rule was checked against a third party's code only, and the number of copies is unconfirmed.
+    The rule was checked against a third party's code only. The number of copies is from a
+    transcription of the paper's MNIST setting, which has 50 for 100 clients.
 
     Family: robust averages.
     """
@@ -38,6 +42,7 @@ class FoundationFL(Tolerant):
     kind = "reduce"
     origin_free = True
     traits = ("coordinate_wise",)
+    unverified = "It has not been compared with its paper's results, and can copy an attacker."
 
     copies: Annotated[Share, Range(0.05, 0.6)] = 0.5
     """The number of copies, as a share of n."""

@@ -156,6 +156,9 @@ class Indicator(Composite, _Planting):
     code. By default the server trains for 2,400 steps in every round. Since it changes the model
     before the broadcast, it runs only in a simulation.
 
+    With no attack it falls behind FedAvg, on IID or skewed data, if clients take only a few steps.
+    They then keep the planted task, or give all its inputs one label, and are rejected.
+
     Source: Li and Dai, *BackdoorIndicator: Leveraging OOD Data for Proactive Backdoor Detection in
     Federated Learning*, USENIX Security 2024.
 

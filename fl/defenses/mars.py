@@ -12,6 +12,7 @@ from fl.errors import InputError
 from fl.lazy import torch
 from fl.settings.method import Context
 from fl.settings.presets import WITHOUT_BUFFERS
+from fl.settings.ranges import Range
 from fl.settings.registry import register
 from fl.settings.values import Share
 
@@ -57,9 +58,9 @@ class MARS(Defense):
     name = "mars"
     kind = "reduce"
 
-    top: Annotated[Share, Field(gt=0)] = 0.05
+    top: Annotated[Share, Field(gt=0), Range(0.01, 0.5, log=True)] = 0.05
     """The share of each layer's channels that is in a profile."""
-    threshold: NonNegativeFloat = 0.03
+    threshold: Annotated[NonNegativeFloat, Range(0.003, 0.3, log=True)] = 0.03
     """The Wasserstein distance up to which two clusters count as one."""
     keep: Literal["weaker", "larger"] = "weaker"
     """`weaker` keeps the cluster with the lower mean score. `larger` keeps the one with more

@@ -14,6 +14,9 @@ class Median(Defense):
     `torch.median` would give the lower. It ignores weights and rejects no client. BatchNorm
     statistics become their median.
 
+    With no attack it falls behind FedAvg on skewed data: a class that few clients hold moves only
+    their values, which the median ignores.
+
     Source: Yin et al., *Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates*,
     ICML 2018.
 

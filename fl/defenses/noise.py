@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from typing import Annotated
 
 import numpy as np
@@ -38,9 +39,13 @@ class Noise(Defense):
     """The standard deviation."""
     relative: bool = False
     """Multiply `sigma` by the bound of the last clipping or, with none, by the median norm."""
+    whole_vector: bool = False
+    """Divide `sigma` by √d for updates of d numbers. It is then about the length of the noise."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         unit = updates.bound if self.relative else 1.0
         if unit is None:
             unit = norms(updates.rows).quantile(0.5)
+        if self.whole_vector:
+            unit = unit / math.sqrt(updates.rows.shape[1])
         return updates.with_rows(noisy(updates.rows, self.sigma * unit, server.rng))

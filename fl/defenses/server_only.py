@@ -18,6 +18,9 @@ class ServerOnly(Defense):
     aggregate, and its BatchNorm statistics become the global ones. No attack can change the result.
     A defense with as much server data gains from its clients only as far as it beats this control.
 
+    Tuning reaches it through the clients' `lr`, at which the server trains too. The number of
+    examples is not tuned, since its rivals get a fixed number.
+
     Every client counts as rejected. As under any defense, the model stays as it is in a round in
     which no finite update arrives. It runs only in a simulation.
 

@@ -22,6 +22,9 @@ class TrimmedMean(Tolerant):
     rejects no client. BatchNorm statistics become their median. On 1, 2, 4, 9, 100 with f = 1 it
     gives 5.
 
+    With no attack it falls behind FedAvg on skewed data: the few clients that hold a class have the
+    extreme values, which are trimmed.
+
     Source: Yin et al., *Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates*,
     ICML 2018. FedGraM's tables call it Trimean.
 

@@ -38,6 +38,10 @@ class Context:
     """Whether a defense may change the global model before the clients receive it."""
     grouped: bool = False
     """Whether a defense sees only the means of groups. The counts above are then of groups."""
+    rounds: int | None = None
+    """The length of the run. It is None on a user's own server."""
+    attacked: bool = True
+    """Whether the cell has an attack. Only the papers' defaults may use it."""
 
 
 class Method(Strict):

@@ -9,6 +9,7 @@ from fl.errors import InputError, unknown
 from fl.settings import registry
 from fl.settings.method import Context, Method
 from fl.settings.needs import declared_by, in_words, needs_of
+from fl.settings.ranges import Range, ranges_of
 from fl.settings.schema import Settings
 from fl.settings.server import ServerOptimizer
 from fl.settings.values import Strict, spelling
@@ -55,9 +56,30 @@ def unverified(entry: registry.Entry) -> str | None:
     return getattr(entry.value, "unverified", None)
 
 
+def tuned(entry: registry.Entry) -> str:
+    """The ranges from which tuning draws a defense's parameters, in words."""
+    if getattr(entry.value, "role", None) != "defense" or entry.name == "chain":
+        return ""
+    listed = []
+    for name, values in ranges_of(entry.value).items():
+        if isinstance(values, Range):
+            unit = " times its default" if values.relative else ""
+            scale = ", on a log scale" if values.log else ""
+            listed.append(f"`{name}` from {values.low:g} to {values.high:g}{unit}{scale}")
+        else:
+            listed.append(f"`{name}` among {values}")
+    if listed or is_stage(entry):
+        return "; ".join(listed)
+    return "only the clients' `lr` and `worker_momentum`, which are drawn for every defense"
+
+
 def facts(entry: registry.Entry) -> list[str]:
     """The paragraphs that follow a method's docstring."""
-    found = {"Needs": needs(entry) and f"{needs(entry)}.", "Unverified": unverified(entry)}
+    found = {
+        "Needs": needs(entry) and f"{needs(entry)}.",
+        "Tuning draws": tuned(entry) and f"{tuned(entry)}.",
+        "Unverified": unverified(entry),
+    }
     return [f"{label}: {text}" for label, text in found.items() if text]
 
 

@@ -66,6 +66,8 @@ def resolve(given: Mapping[str, Any]) -> Settings:
         partial_rounds=_partial_rounds(plain),
         text=plain.text_column is not None,
         finetune=plain.finetune,
+        rounds=plain.rounds,
+        attacked=_is_attack(specs["attack"]),
     )
     contexts = {"attack": context, "defense": _in_groups(context, plain.secure_groups)}
     methods = {
@@ -81,6 +83,10 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     if plain.preset == "xmam" and methods["attack"].name == "none" and "watch" not in given:
         methods["watch"] = registry.build("attack", "trigger", context)
     return plain.model_copy(update=methods)
+
+
+def _is_attack(spec: Any) -> bool:
+    return registry.lookup("attack", registry.as_mapping("attack", spec)["name"]).name != "none"
 
 
 def _in_groups(context: Context, size: int | None) -> Context:

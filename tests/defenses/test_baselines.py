@@ -140,7 +140,7 @@ def test_caf_worked_example():
 def test_weak_dp_is_the_clipped_mean_with_noise():
     rows = np.zeros((2, 40_000))
     rows[:, 0] = 1, 100
-    update = fl.aggregate("weak_dp", rows).update
+    update = fl.aggregate("weak_dp", rows, bound=2, sigma=0.025).update
     assert update[0] == pytest.approx(1.5, abs=0.1)
     assert update[1:].std() == pytest.approx(0.025, rel=0.02)
 

@@ -97,10 +97,18 @@ def test_it_needs_every_client_in_every_round():
         fl.aggregate("fldetector", np.ones((3, 2)), model=model, state=state, clients=[0, 1, 5])
 
 
-@pytest.mark.parametrize("restart", [True, False])
-def test_after_the_ban_training_starts_again_from_the_first_model_once(tiny, restart):
-    defense = {"name": "fldetector", "start": 2, "window": 2, "restart": restart}
-    settings = resolve({**tiny, "per_round": 12, "attack": "gaussian", "defense": defense})
+@pytest.mark.parametrize(
+    ("given", "restart"),
+    [
+        ({"rounds": 8}, True),
+        ({"rounds": 8, "defense.restart": False}, False),
+        ({"rounds": 7}, False),
+        ({"rounds": 7, "defense.planned_rounds": None}, True),
+    ],
+)
+def test_after_the_ban_training_starts_again_once_if_enough_rounds_are_left(tiny, given, restart):
+    defense = {"name": "fldetector", "start": 2, "window": 2}
+    settings = resolve({**tiny, "per_round": 12, "attack": "gaussian", "defense": defense, **given})
     with configured(torch.device("cpu"), 1):
         simulation = Simulation(settings, data.load("digits", settings), torch.device("cpu"))
         state = simulation.state
@@ -116,3 +124,16 @@ def test_after_the_ban_training_starts_again_from_the_first_model_once(tiny, res
 def test_a_run_that_ends_before_any_verdict_says_so(tiny):
     remarks = fl.run(**tiny | {"per_round": 12}, defense="fldetector").remarks
     assert remarks == ["fldetector rejects nobody before round 60, after the last round."]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "outcome"),
+    [
+        (8, "It went back to the first model, with 4 rounds left."),
+        (7, "It kept the current model, since only 3 rounds were left."),
+    ],
+)
+def test_a_remark_says_what_followed_the_ban(tiny, rounds, outcome):
+    defense = {"name": "fldetector", "start": 2, "window": 2}
+    given = tiny | {"per_round": 12, "rounds": rounds, "attack": "gaussian", "defense": defense}
+    assert f"fldetector banned 3 clients in round 4. {outcome}" in fl.run(**given).remarks

@@ -16,7 +16,7 @@ from fl.settings.method import Context
 SHUFFLING = {"random_drop", "bucketing", "buckets+fedavg"}
 IGNORES_CLIENTS = "server_only"
 RESCALING = {"rsa"}
-NOISY = {"crfl": 1e-3, "flame": 1e-2, "noise+fedavg": 1e-2, "weak_dp": 0.2}
+NOISY = {"crfl": 1e-3, "flame": 1e-2, "noise+fedavg": 1e-2, "weak_dp": 0.05}
 """The defenses that add noise, with a bound on it."""
 NEVER_THE_SAME = {
     "foolsgold": "it takes them for sybils",
@@ -65,7 +65,9 @@ def test_identical_updates_come_back(bench, spec):
     if spec in NEVER_THE_SAME:
         pytest.skip(NEVER_THE_SAME[spec])
     out = bench.run(spec, bench.direction.expand(11, -1))
-    expected = bench.direction.sign() * 5e-5 * 0.998**2 if spec in RESCALING else bench.direction
+    expected = bench.direction
+    if spec in RESCALING:
+        expected = expected.sign() * 2 * expected.square().mean().sqrt()
     assert torch.allclose(out.update, expected, atol=NOISY.get(spec, 1e-6))
     assert torch.allclose(out.stats, bench.network.stats(), atol=1e-6)
 

@@ -139,7 +139,7 @@ def by_size(name, rows, sizes):
         "fedavg",
         {"name": "fedavg", "weighted": True},
         "ndc",
-        "rsa",
+        {"name": "rsa", "rate": 5e-5},
         {"name": "rlr", "theta": 0},
         {"name": "rfa", "tolerance": 1e-9},
         {"name": "centered_clipping", "tau": 1.0, "steps": 2},

@@ -105,7 +105,7 @@ def test_a_metrics_plugin_runs_only_from_outside_the_results(project, inside):
 
 
 def test_a_real_servers_draws_are_fresh_unless_seeded():
-    rows = torch.zeros(5, 9)
+    rows = torch.ones(5, 9)
     fresh, seeded = (
         [fl.aggregate("weak_dp", rows, **given).update for _ in range(2)]
         for given in ({}, {"seed": 0})
@@ -116,7 +116,7 @@ def test_a_real_servers_draws_are_fresh_unless_seeded():
 @pytest.mark.parametrize("defense", ["foolsgold", "clip+centered_clipping", "rsa"])
 def test_a_defense_that_needs_state_refuses_to_run_without(defense):
     rows = torch.eye(5)
-    given = {"features": "all"} if defense == "foolsgold" else {}
+    given = {"foolsgold": {"features": "all"}, "rsa": {"rate": 5e-5}}.get(defense, {})
     with pytest.raises(fl.InputError, match="Give it state="):
         fl.aggregate(defense, rows, **given)
     assert fl.aggregate(defense, rows, state={}, **given).update.isfinite().all()
