@@ -65,10 +65,12 @@ def command(
 
 def _lines(defense: str, search: dict[str, Any]) -> Iterator[str]:
     import json
+    import re
     import shlex
 
     from fl.audit.printout import aligned
     from fl.report.load.axes import text
+    from fl.settings.registry import unverified_remarks
 
     trials = search["trials"]
     rows = [("draw", *search["ranges"], *trials[0]["cells"], "worst", "")]
@@ -86,3 +88,5 @@ def _lines(defense: str, search: dict[str, Any]) -> Iterator[str]:
     yield f"{defense}: {shlex.join(words) or 'nothing to tune'}"
     yield from (f"  {name} is drawn from {range}" for name, range in search["ranges"].items())
     yield from aligned(rows)
+    for remark in unverified_remarks("defense", re.sub(r"\(.*?\)", "", defense)):
+        yield f"Remark: {remark}"
