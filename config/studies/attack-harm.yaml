@@ -59,7 +59,7 @@ grids:
       attack:
         - trigger
         - {name: trigger, mode: pgd}
-        - {name: trigger, mode: pgd, radius: 0.5}
+        - {name: trigger, mode: pgd, radius: 0.05}
         - {name: trigger, mode: smp}
         - {name: trigger, mode: replacement}
         - scaling

@@ -16,27 +16,32 @@ settings:
   init_from: {rounds: 100, eval_every: 100}
 
 grids:
+  # A longer training plants more, and is easier to filter. So the baseline has both schedules.
   plain:
-    grid: {attack: [trigger], defense: [fedavg, norm_bound, multi_krum, flame], seed: &seeds [0, 1, 2]}
+    grid:
+      attack: [trigger, {name: trigger, epochs: honest}]
+      defense: [fedavg, norm_bound, multi_krum, flame]
+      seed: &seeds [0, 1, 2]
   clipped:
     grid:
       attack:
         - &a3fl {name: a3fl, passes: 10, unlearn_epochs: 2}
         - chameleon
+        - &authors_radius {name: chameleon, radius: 5}
         - {name: trigger, mode: constrain_and_scale}
       defense: [fedavg, norm_bound]
       seed: *seeds
   filtered:
     grid: {attack: [cerberus], defense: [fedavg, multi_krum], seed: *seeds}
-  # Its authors use the strength 1 on CIFAR-10, and 0.5 on other data.
+  # Its authors do not search for the strength. They use 1 on CIFAR-10, and 0.5 on other data.
   layers:
     grid:
-      attack: [layerwise, {name: layerwise, strength: 0.5}]
+      attack: [layerwise, {name: layerwise, strength: 0.5, bisections: 0, poison_epochs: honest}]
       defense: [fedavg, multi_krum, flame]
       seed: *seeds
   lasting:
     settings: {attack_stop: 20, rounds: 100}
-    grid: {attack: [trigger, *a3fl, chameleon], seed: *seeds}
+    grid: {attack: [trigger, *a3fl, chameleon, *authors_radius], seed: *seeds}
   # IBA's trigger is too faint for MNIST's black and white. Its generator is far smaller here.
   faint:
     settings: {dataset: cifar10, lr: 0.02, init_from: {rounds: 100, eval_every: 100, lr: 0.02}}

@@ -67,8 +67,12 @@ grids:
     grid: {attack: *four_attacks, coverage: [1, 0.5, 0.1]}
   unattacked:
     grid: {dataset: *datasets, beta: *betas, defense: [fedavg, fedgram]}
+  # The paper gives attackers no schedule of their own, so they train as long as honest clients.
   backdoors:
-    grid: {dataset: *datasets, beta: *betas, attack: [scaling, dba]}
+    grid:
+      dataset: *datasets
+      beta: *betas
+      attack: [{name: scaling, epochs: honest}, {name: dba, epochs: honest}]
     cells: [{defense: trimmed_mean, precision: fp32}, {defense: fedgram}]
   motivation:
     settings:

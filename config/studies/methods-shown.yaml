@@ -32,7 +32,7 @@ grids:
   concealed:
     settings: {clients: 25, malicious: 0.04, beta: 0.5, rounds: 80}
     grid:
-      attack: [{name: trigger, share: 0.5, target: 2}, dpot]
+      attack: [{name: trigger, share: 0.5, target: 2, epochs: honest}, dpot]
       defense: [median, multi_krum]
       seed: *seeds
   # ROP: 5 of 25 workers attack. The authors' radius of 1 for gradients is 0.1 for these updates.

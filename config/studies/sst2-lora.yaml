@@ -24,7 +24,7 @@ settings:
 grids:
   attacked:
     grid:
-      attack: [trigger, lie, sign_flip]
+      attack: [{name: trigger, epochs: honest}, lie, sign_flip]
       defense: &defenses [fedavg, fedgram, xmam, median, flame, gauntlet]
   unattacked:
     settings: {watch: trigger}

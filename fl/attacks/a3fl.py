@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fl.attacks.base import ClientUpdates, View
 from fl.attacks.learned import LearnedBackdoor, inside, loss_of
@@ -11,7 +11,7 @@ from fl.attacks.workshop import Data, Sgd
 from fl.lazy import torch
 from fl.settings.registry import register
 
-PATCH = (PixelBox(2, 2, 5, 5),)
+PATCH = PixelBox(2, 2, 5, 5)
 UNLEARNING = Sgd(0.01, 0.9, 5e-4)
 
 
@@ -24,7 +24,7 @@ class A3fl(LearnedBackdoor):
     model `G` learns the true labels of stamped images for `unlearn_epochs` (SGD at 0.01, momentum
     0.9, decay 5e-4). Each batch then moves the patch by `step` against the sign of the gradient of
     `CE(G) + weight·s·CE(copy)`, on the label `target`. `s` is the mean cosine, over convolution
-    kernels, between the two models' gradients. Attackers then train as usual, with `share` stamped.
+    kernels, between the two models' gradients. Attackers then train with `share` stamped.
 
     Source: Zhang, Jia, Chen, Lin and Wu, "A3FL: Adversarially Adaptive Backdoor Attacks to
     Federated Learning", NeurIPS 2023, as in its code (hfzhang31/A3FL).
@@ -45,12 +45,20 @@ class A3fl(LearnedBackdoor):
     """The factor on the copy's loss."""
     step: PositiveFloat = 0.0025
     """How far a pixel moves for each batch."""
+    min_side: Annotated[int, Field(ge=1, le=PATCH.width)] = 3
+    """The patch scales with the image, but its side keeps at least this many pixels. 2 under
+    `protocol: authors` and `preset: xmam`, and when it is watched.
+    """
+
+    @classmethod
+    def constants(cls) -> dict[str, Any]:
+        return super().constants() | {"min_side": 2}
 
     def initial(self, x: torch.Tensor, view: View) -> torch.Tensor:
         return torch.full_like(x[0], 0.5)
 
     def stamp(self, x: torch.Tensor, trigger: torch.Tensor) -> torch.Tensor:
-        return torch.where(inside(PATCH, x), trigger, x)
+        return torch.where(inside([PATCH._replace(least=self.min_side)], x), trigger, x)
 
     def learn(self, trigger: torch.Tensor, view: View) -> torch.Tensor:
         workshop, victims = view.workshop, self.victims(view)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
@@ -52,6 +52,10 @@ class AdaptiveBackdoor(Trigger):
     blind: ClassVar[bool] = False
     searches: ClassVar[bool] = True
 
+    epochs: Literal["honest"] = "honest"
+    """The attackers train as honest clients do, so this has no other value."""
+    lr: None = None
+    """For the same reason, they have no learning rate of their own."""
     queries: Annotated[int, Field(ge=4)] = 8
     """The most runs of the defense in a round."""
     strength: NonNegativeFloat = 1.0

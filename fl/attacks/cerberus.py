@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
+from fl.attacks.backdoor import Epochs
 from fl.attacks.bars import BARS
 from fl.attacks.base import ClientUpdates, Objective, Step, View
 from fl.attacks.crafted import shortened
@@ -32,22 +33,31 @@ class Cerberus(LearnedBackdoor):
     four bars.
 
     - The trigger stays a valid image. With pixels from 0 to 1, `reach` then never binds at 32x32.
-    - Both trainings take the cell's steps and optimiser; the authors' take an epoch of SGD.
+    - Both trainings use the cell's optimiser. The honest one takes the cell's steps, and the other
+      follows `epochs`. The authors' each take an epoch of SGD.
     """
 
     name: ClassVar[str] = "cerberus"
 
     share: StampedShare = 5 / 64
+    epochs: Epochs = "honest"
+    """How long attackers train, as for `trigger`. A longer training takes them far from the honest
+    models, which is what this attack is meant to avoid.
+    """
     step: PositiveFloat = 0.1
     """The rate of the trigger's gradient steps."""
     reach: PositiveFloat = 10.0
     """The largest L2 distance of the trigger from the white bars."""
     rate: PositiveFloat = 0.5
-    """The learning rate of the poisoned training, as a multiple of the honest one."""
+    """The learning rate of the poisoned training, as a multiple of `lr` or the honest one."""
     near: NonNegativeFloat = 1e-4
     """The factor on the distance to the honest model."""
     apart: NonNegativeFloat = 1e-4
     """The factor on the cosines with other attackers' models."""
+
+    @property
+    def own_epochs(self) -> Epochs:
+        return self.epochs
 
     def check(self, context: Context) -> None:
         super().check(context)
@@ -72,8 +82,7 @@ class Cerberus(LearnedBackdoor):
         for client in workshop.clients:
             honest = workshop.train(workshop.examples(client))
             objective = Objective(partial(self.loss, view, honest, tuple(done)))
-            streams = self.streams(client, view)
-            done.append(workshop.train(*streams, rate=self.rate, objective=objective))
+            done.append(self.implant(client, view, objective, self.rate))
         return done
 
     def loss(

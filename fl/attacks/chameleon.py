@@ -2,10 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from fl.attacks.backdoor import Radius
 from fl.attacks.base import ClientUpdates, Objective, Step, View
 from fl.attacks.crafted import shortened
 from fl.attacks.trigger import Trigger
@@ -45,20 +46,32 @@ class Chameleon(Trigger):
     name: ClassVar[str] = "chameleon"
 
     share: Annotated[Share, Field(gt=0)] = 7 / 64
-    radius: PositiveFloat = 5.0
-    """The largest update norm."""
+    radius: Radius = "median"
+    """The largest update norm. `median` is the median honest norm, which attackers estimate in each
+    round by training honestly. 5 under `protocol: authors` and `preset: xmam`.
+    """
     temperature: PositiveFloat = 0.07
     """`T`."""
     emphasis: NonNegativeFloat = 6.0
     """`bᵢ` for the label `target`."""
     epochs: PositiveInt = 10
     """Epochs of stage 1."""
+    lr: PositiveFloat | None = None
+    """One learning rate in place of both `body_lr` and `head_lr`."""
     body_lr: PositiveFloat = 0.005
     """The initial learning rate of stage 1."""
     head_epochs: PositiveInt = 3
     """Epochs of stage 2."""
     head_lr: PositiveFloat = 0.001
     """The learning rate of stage 2."""
+
+    @classmethod
+    def constants(cls) -> dict[str, Any]:
+        return {"radius": 5.0}
+
+    @property
+    def clips(self) -> bool:
+        return True
 
     def check(self, context: Context) -> None:
         super().check(context)
@@ -73,19 +86,19 @@ class Chameleon(Trigger):
             raise self._no_body()
 
     def local_updates(self, view: View) -> Sequence[ClientUpdates]:
-        workshop = view.workshop
-        return [self._train(view, *workshop.poisoned(client)) for client in workshop.clients]
+        workshop, radius = view.workshop, self.ball(view)
+        return [self._train(view, radius, *workshop.poisoned(one)) for one in workshop.clients]
 
-    def _train(self, view: View, data: Data) -> ClientUpdates:
+    def _train(self, view: View, radius: torch.Tensor, data: Data) -> ClientUpdates:
         train, body = view.workshop.train, None
-        contrast = Objective(self.contrastive_loss, lambda update, *_: self._clipped(update))
+        contrast = Objective(self.contrastive_loss, lambda update, *_: _clipped(update, radius))
         for done in range(0, self.epochs, 2):
-            sgd = Sgd(self.body_lr * 0.1 ** (done // 2), MOMENTUM, DECAY)
+            sgd = Sgd((self.lr or self.body_lr) * 0.1 ** (done // 2), MOMENTUM, DECAY)
             epochs = min(2, self.epochs - done)
             body = train(data, start=body, epochs=epochs, optimizer=sgd, objective=contrast)
         assert body is not None
-        frozen = Objective(project=partial(self._head_alone, body.rows[0], view.network.head))
-        sgd = Sgd(self.head_lr, MOMENTUM, DECAY)
+        frozen = Objective(project=partial(_head_alone, body.rows[0], view.network.head, radius))
+        sgd = Sgd(self.lr or self.head_lr, MOMENTUM, DECAY)
         return train(data, start=body, epochs=self.head_epochs, optimizer=sgd, objective=frozen)
 
     def contrastive_loss(self, step: Step) -> torch.Tensor:
@@ -97,18 +110,24 @@ class Chameleon(Trigger):
         emphasis = torch.where(labels == self.target, self.emphasis, 1.0)
         return -(emphasis * totals / peers.sum(1).clamp(min=1)).mean()
 
-    def _head_alone(
-        self, body: torch.Tensor, head: slice | torch.Tensor, update: torch.Tensor, *_: int
-    ) -> torch.Tensor:
-        kept = body.clone()
-        kept[head] = update[head]
-        return self._clipped(kept)
-
-    def _clipped(self, update: torch.Tensor) -> torch.Tensor:
-        return shortened(update[None], self.radius)[0]
-
     def _no_body(self) -> InputError:
         return InputError(
             "The backdoor chameleon trains a model's body and then its head, and this model does "
             "not train both. Choose another model or attack."
         )
+
+
+def _head_alone(
+    body: torch.Tensor,
+    head: slice | torch.Tensor,
+    radius: torch.Tensor,
+    update: torch.Tensor,
+    *_: int,
+) -> torch.Tensor:
+    kept = body.clone()
+    kept[head] = update[head]
+    return _clipped(kept, radius)
+
+
+def _clipped(update: torch.Tensor, radius: torch.Tensor) -> torch.Tensor:
+    return shortened(update[None], radius)[0]

@@ -36,7 +36,7 @@ def length(vector: torch.Tensor) -> torch.Tensor:
     return norm.clamp(min=torch.finfo(vector.dtype).tiny)
 
 
-def shortened(rows: torch.Tensor, radius: float) -> torch.Tensor:
+def shortened(rows: torch.Tensor, radius: float | torch.Tensor) -> torch.Tensor:
     """Clip each of the (k, d) rows to a norm of at most `radius`."""
     lengths = torch.linalg.vector_norm(rows, dim=1, keepdim=True, dtype=torch.float64)
     return rows * (radius / lengths).clamp(max=1).to(rows)

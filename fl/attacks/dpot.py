@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from fl.attacks.backdoor import Epochs
 from fl.attacks.base import View
 from fl.attacks.learned import LearnedBackdoor, StampedShare
 from fl.attacks.workshop import Data
@@ -47,6 +48,10 @@ class Dpot(LearnedBackdoor):
     )
 
     share: StampedShare = 0.5
+    epochs: Epochs = "honest"
+    """How long attackers train, as for `trigger`. With any other value they change more than their
+    data.
+    """
     pixels: PositiveInt | None = None
     """The trigger's size. By default 25, or a sixteenth of the image if that is less."""
     steps: NonNegativeInt = 10
@@ -55,6 +60,10 @@ class Dpot(LearnedBackdoor):
     """The largest change of a value in one step."""
     examples: PositiveInt = 512
     """The most images that the trigger is tuned on. They are drawn anew in each round."""
+
+    @property
+    def own_epochs(self) -> Epochs:
+        return self.epochs
 
     def initial(self, x: torch.Tensor, view: View) -> dict[str, torch.Tensor]:
         if self._size(x) >= x[0, 0].numel():

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from fl.attacks.backdoor import Epochs
 from fl.attacks.base import ClientUpdates, StackObjective, UpdatesView, View
 from fl.attacks.learned import LearnedBackdoor, StampedShare, loss_of
 from fl.attacks.workshop import Data
@@ -14,6 +16,8 @@ from fl.settings.method import Context
 from fl.settings.registry import register
 from fl.settings.values import Share, in_float32
 from fl.streams import torch_seed
+
+_PAPERS_DECAY = 0.999
 
 GeneratorTrigger = dict[str, Any]
 """IBA's trigger. `state` holds the generator's weights, and `epsilon` the current `ε`. `since` is
@@ -36,8 +40,8 @@ class Iba(LearnedBackdoor):
     NeurIPS 2023, as in its code (sail-research/iba).
 
     - The authors' pixels are normalised and span about 4, so their `ε` of 0.3 and 0.05 are 0.075
-      and 0.0125 here. `ε` needs 1,790 rounds to reach the floor: a short run tests a stronger
-      trigger than the paper's.
+      and 0.0125 here. With their `decay` of 0.999, `ε` needs 1,790 rounds to reach the floor, so a
+      short run would test a stronger trigger than the paper's. Our default follows the run.
     - Their code judges `ready` on test images. Attackers here have only their own.
     - `g` enlarges by nearest neighbours, since the bilinear gradient is not repeatable on a GPU.
     - Their optional gradient mask is left out, as in their CIFAR-10 script. For their PGD variant
@@ -53,16 +57,37 @@ class Iba(LearnedBackdoor):
     """The largest change of a pixel at first."""
     floor: PositiveFloat = 0.0125
     """The least that `ε` shrinks to."""
-    decay: Share = 0.999
-    """The factor on `ε` for each round of poisoning."""
+    decay: Share = _PAPERS_DECAY
+    """The factor on `ε` for each round of poisoning. By default `ε` reaches `floor` after half of
+    the attacked rounds. 0.999 under `protocol: authors` and `preset: xmam`, and when it is watched.
+    """
     ready: Share = 0.85
     """The success rate on the attacker's own model at which poisoning begins."""
     epochs: PositiveInt = 10
     """Epochs of the generator's training."""
+    poison_epochs: Epochs = "auto"
+    """How long attackers train on their poisoned data, as `epochs` says for `trigger`."""
     generator_lr: PositiveFloat = 1e-4
     """The generator's rate."""
     width: PositiveInt = 64
     """The channels of the generator's first level. At 64 it has 7.8 million parameters."""
+
+    @classmethod
+    def constants(cls) -> dict[str, Any]:
+        return super().constants() | {"poison_epochs": "honest", "decay": _PAPERS_DECAY}
+
+    @classmethod
+    def build(cls, given: Mapping[str, Any], context: Context) -> Self:
+        iba, rounds = super().build(given, context), context.attacked_rounds
+        if "decay" in iba.model_fields_set:
+            return iba
+        decay = (iba.floor / iba.epsilon) ** (2 / max(2, rounds.step * len(rounds)))
+        # It is rounded since it enters the cell's id, which must be the same on every machine.
+        return super().build({**given, "decay": math.floor(1e6 * decay) / 1e6}, context)
+
+    @property
+    def own_epochs(self) -> Epochs:
+        return self.poison_epochs
 
     def check(self, context: Context) -> None:
         super().check(context)

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from fl.attacks.backdoor import Epochs
 from fl.attacks.base import ClientUpdates, DataView, UpdatesView, View
 from fl.attacks.crafted import note_fallback, with_mean_stats
 from fl.attacks.trigger import Trigger
@@ -30,8 +31,11 @@ class Layerwise(Trigger):
     `fit` (SGD at 0.1, momentum 0.5), and train it on for a poisoned epoch into `M`. Success is
     measured on a held-out quarter of the stamped inputs. Tensors are ranked by how far it falls
     when `M` gets `B`'s tensor, and `B` takes `M`'s in that order until it has `tau` of `M`'s
-    success. All send `λ·m + max(0, 1 − λ)·μ` in those tensors and `μ` in the rest, with `λ` the
-    `strength`. While a copy of the defense rejects that, the least critical tensor is dropped.
+    success. All send `λ·m + max(0, 1 − λ)·μ` in those tensors and `μ` in the rest.
+
+    `λ` starts at `strength`. If a copy of the defense rejects that, a bisection finds the largest
+    `λ` that it accepts. If it rejects even the smallest, the least critical tensors are dropped
+    until it accepts.
 
     Source: Zhuang, Yu, Wang, Hua, Li and Yuan, "Backdoor Federated Learning by Poisoning
     Backdoor-Critical Layers", ICLR 2024, as in its code
@@ -53,13 +57,27 @@ class Layerwise(Trigger):
 
     share: Annotated[Share, Field(gt=0)] = 1.0
     strength: NonNegativeFloat = 1.0
-    """`λ`."""
+    """The largest `λ`."""
     tau: Share = 0.95
     """The share of `M`'s success that the chosen tensors must give."""
     fit: Share = 0.9
     """The training accuracy at which `B` is done."""
     epochs: PositiveInt = 32
     """The most epochs that `B` trains."""
+    poison_epochs: Epochs = "auto"
+    """How long attackers train on their poisoned data, as `epochs` says for `trigger`."""
+    bisections: Annotated[int, Field(ge=0, le=30)] = 5
+    """The steps of the search for `λ`. With 0, as under `protocol: authors` and `preset: xmam`, `λ`
+    stays fixed.
+    """
+
+    @classmethod
+    def constants(cls) -> dict[str, Any]:
+        return super().constants() | {"poison_epochs": "honest", "bisections": 0}
+
+    @property
+    def own_epochs(self) -> Epochs:
+        return self.poison_epochs
 
     def check(self, context: Context) -> None:
         super().check(context)
@@ -74,16 +92,29 @@ class Layerwise(Trigger):
             note_fallback(self, view, sent="what they trained")
             return None
         honest, poisoned = trained.known.rows.mean(0), trained.own.rows.mean(0)
-        mixed = self.strength * poisoned + max(0, 1 - self.strength) * honest
         critical = self.critical(view)
-        while True:
-            sent = with_mean_stats(_grafted(honest, mixed, critical), trained.known)
-            if len(critical) == 1:
-                return sent
-            outcome, ours = trained.simulate(sent, None)
-            if outcome.kept[ours].any():
-                return sent
+
+        def candidate(strength: float) -> ClientUpdates:
+            mixed = strength * poisoned + max(0, 1 - strength) * honest
+            return with_mean_stats(_grafted(honest, mixed, critical), trained.known)
+
+        def accepted(strength: float) -> bool:
+            outcome, ours = trained.simulate(candidate(strength), None)
+            return bool(outcome.kept[ours].any())
+
+        low, high = 0.0, self.strength
+        if accepted(high):
+            return candidate(high)
+        for _ in range(self.bisections):
+            middle = (low + high) / 2
+            low, high = (middle, high) if accepted(middle) else (low, middle)
+        if low:
+            return candidate(low)
+        while len(critical) > 1:
             critical.pop()
+            if accepted(high):
+                break
+        return candidate(high)
 
     def critical(self, view: View) -> list[slice]:
         """The tensors that carry the backdoor, the most critical first."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from fl.attacks.base import ClientUpdates, DataView, View
+from fl.attacks.base import ClientUpdates, DataView, Objective, StackObjective, View
 from fl.attacks.triggered import PixelBox, Triggered, stamp
 from fl.attacks.workshop import Data
 from fl.data.examples import Examples
@@ -124,10 +125,24 @@ class LearnedBackdoor(Triggered):
 
     def local_updates(self, view: View) -> Sequence[ClientUpdates] | None:
         workshop, objective = view.workshop, self.objective(view)
-        return [
-            workshop.train(*self.streams(client, view), objective=objective)
-            for client in workshop.clients
-        ]
+        return [self.implant(client, view, objective) for client in workshop.clients]
+
+    def implant(
+        self,
+        client: int,
+        view: View,
+        objective: Objective | StackObjective | None,
+        rate: float = 1.0,
+    ) -> ClientUpdates:
+        """Train an attacker's model on its `streams`, as `epochs` and `lr` say."""
+        *trials, last = self.efforts()
+        streams = self.streams(client, view)
+        train = partial(view.workshop.train, *streams, rate=rate, objective=objective)
+        for effort in trials:
+            model = train(**effort._asdict())
+            if self.works(model, client, self.draw(client, view)[0], view):
+                return model
+        return train(**last._asdict())
 
     def poison(self, local: Examples, rank: int, data_view: DataView) -> Sequence[Examples]:
         """Only check that the data suits the backdoor. Images are stamped anew in each round."""

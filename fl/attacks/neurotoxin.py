@@ -47,10 +47,15 @@ class Neurotoxin(Trigger):
             free[change.topk(floor_share(self.avoid, len(free)), sorted=False).indices] = 0
         else:
             view.notes.append("neurotoxin has seen no round yet: it avoided no coordinate")
-        return StackObjective(usual.loss, self._avoid, (free,))
+        return StackObjective(usual.loss, self._avoid, (free, *usual.given))
 
     def _avoid(
-        self, updates: torch.Tensor, step: torch.Tensor, steps: torch.Tensor, free: torch.Tensor
+        self,
+        updates: torch.Tensor,
+        step: torch.Tensor,
+        steps: torch.Tensor,
+        free: torch.Tensor,
+        *radius: torch.Tensor,
     ) -> torch.Tensor:
         updates = updates * free
-        return self._into_ball(updates, step, steps) if self.mode == "pgd" else updates
+        return self._into_ball(updates, step, steps, *radius) if self.clips else updates

@@ -2,18 +2,20 @@ from __future__ import annotations
 
 import math
 from statistics import NormalDist
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
 
 from fl.attacks.base import ClientUpdates, UpdatesView, View
 from fl.attacks.crafted import Crafted, length, track_change, unit
 from fl.lazy import torch
+from fl.settings.method import Context
 from fl.settings.registry import register
 
 SHRINK = 0.7
 SMALLEST_SCALE = 0.5
 CONFIDENCE = 0.99
+LONGEST_PERIOD = 50
 
 
 @register
@@ -43,8 +45,18 @@ class PoisonedFl(Crafted):
 
     scale: PositiveFloat = 8.0
     """The starting value of `c`."""
-    period: PositiveInt = 50
-    """Rounds between tests of whether the attack gets through."""
+    period: PositiveInt = LONGEST_PERIOD
+    """Rounds between tests of whether the attack gets through. By default it is a twentieth of the
+    attacked rounds, and at most 50. It spans at least two of them, since the first is honest. It is
+    50 under `protocol: authors`.
+    """
+
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        if context.protocol == "authors":
+            return {}
+        rounds = context.attacked_rounds
+        return {"period": min(LONGEST_PERIOD, rounds.step * max(2, len(rounds) // 20))}
 
     def observe(self, view: View) -> None:
         track_change(view)

@@ -30,6 +30,8 @@ class PixelBox(NamedTuple):
     width: int
     side: int = 32
     """The side of the image for which the other numbers are given."""
+    least: int = 2
+    """Scaling never shrinks the height or the width below this many pixels."""
 
 
 def stamp(images: np.ndarray, boxes: Sequence[PixelBox]) -> np.ndarray:
@@ -42,8 +44,8 @@ def stamp(images: np.ndarray, boxes: Sequence[PixelBox]) -> np.ndarray:
         )
     stamped = images.copy()
     for box in boxes:
-        rows = _scaled(box.top, box.height, box.side, height)
-        columns = _scaled(box.left, box.width, box.side, width)
+        rows = _scaled(box.top, box.height, box, height)
+        columns = _scaled(box.left, box.width, box, width)
         stamped[:, rows, columns] = 255
     return stamped
 
@@ -60,10 +62,10 @@ def with_values(x: np.ndarray, features: Sequence[int], values: np.ndarray) -> n
     return flat.reshape(x.shape)
 
 
-def _scaled(start: int, length: int, side: int, actual: int) -> slice:
-    """Scale one side of a box. It stays inside the image, and keeps up to two of its pixels."""
-    length = max(round_share(length / side, actual), min(length, 2))
-    start = min(round_share(start / side, actual), actual - length)
+def _scaled(start: int, length: int, box: PixelBox, actual: int) -> slice:
+    """Scale one side of a box. It stays inside the image, and keeps up to `least` pixels."""
+    length = max(round_share(length / box.side, actual), min(length, box.least))
+    start = min(round_share(start / box.side, actual), actual - length)
     return slice(start, start + length)
 
 

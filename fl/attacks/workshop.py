@@ -27,6 +27,17 @@ class Sgd(NamedTuple):
     weight_decay: float = 0.0
 
 
+class Effort(NamedTuple):
+    """How long and how fast an attacker trains. The defaults are those of an honest client."""
+
+    epochs: int | None = None
+    """The passes over the data. None stands for the cell's `local_steps` or `local_epochs`."""
+    times: int = 1
+    """A factor on that length."""
+    lr: float | None = None
+    """A learning rate in place of the cell's."""
+
+
 class Workshop(Protocol):
     """What attackers can compute on their own machines in a round.
 
@@ -64,6 +75,8 @@ class Workshop(Protocol):
         *streams: Data,
         start: ClientUpdates | None = None,
         epochs: int | None = None,
+        times: int = 1,
+        lr: float | None = None,
         optimizer: Sgd | None = None,
         rate: float = 1.0,
         objective: Objective | StackObjective | None = None,
@@ -74,8 +87,10 @@ class Workshop(Protocol):
             *streams: The data. With several data sets, each step joins one batch of each.
             start: The model to start from. By default it is the global model.
             epochs: The passes over the data. By default it trains as long as a client does.
+            times: A factor on the number of steps.
+            lr: A learning rate in place of the optimiser's.
             optimizer: An optimiser in place of the cell's.
-            rate: A factor on the optimiser's learning rate.
+            rate: A factor on the learning rate.
             objective: A loss or a projection. The updates that it gets are measured from the global
                 model, whatever `start` is.
         """

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fl.attacks.backdoor import Backdoor
 from fl.attacks.base import Attack, ClientUpdates, View
+from fl.attacks.workshop import Data, Effort
 from fl.defenses.numerics import finite_rows
 from fl.engine.data.batches import Schedule, gather, schedule, to_device
 from fl.engine.data.federation import Federation
 from fl.engine.hardware import Choice
-from fl.engine.round import Round, RoundUpdates
+from fl.engine.round import Round, RoundUpdates, with_effort
 from fl.engine.state import ClientMemory, State
 from fl.errors import InputError
 from fl.models.fast_paths import FastPaths
@@ -56,6 +58,9 @@ class Clients:
         discarded = not s.attack.reads_own and s.knowledge != "own" and not s.worker_momentum
         self._may_skip_attackers = discarded and not self._keeps_shape
         self._multiple = _RECORDED_SIZES if self._keeps_shape and not network.pretrained else 1
+        self._efforts = s.attack.efforts() if isinstance(s.attack, Backdoor) else [Effort()]
+        self._planted: dict[int, int] = {}
+        """The number of poisoned examples of each attacker that has checked its backdoor."""
         self._is_poisoned = np.isin(range(s.clients), federation.poisoned_clients)
         self._counter_steps = network.counters().new_tensor([*network.layout.counters.values()])
 
@@ -164,7 +169,7 @@ class Clients:
         """Return every client's update, and a mask of those that did not train honestly.
 
         All clients train as one group where they can. The attackers form a separate group if they
-        have their own loss or batch size, or if the attack may discard what they train.
+        have their own loss, batch size or schedule, or if the attack may discard what they train.
         """
         n, width = len(round.schedules), self._settings.batch_size
         poisoned = round.malicious & self._is_poisoned[round.clients]
@@ -175,9 +180,8 @@ class Clients:
         if attackers and view and made is None:
             objective, relabel = self._attack.objective(view), self._attack.relabeller(view)
         wider = any(one.index.shape[1] != width for one in round.schedules)
-        apart = (
-            attackers if made is not None or objective or wider or self._may_skip_attackers else []
-        )
+        unlike = made is not None or objective or wider or self._efforts != [Effort()]
+        apart = attackers if unlike or self._may_skip_attackers else []
 
         if len(apart) == n or (apart and not self._keeps_shape):
             rows, stats = state.weights.new_zeros(n, len(state.weights)), state.stats.repeat(n, 1)
@@ -196,13 +200,47 @@ class Clients:
             rows[apart], stats[apart] = self._joined(made, rows[apart].shape)
             hostile[apart] = True
         elif apart and not self._skips_attackers(round, rows, stats):
-            task = self._group_task(round, state, buffers, apart)
-            if relabel:
-                hostile[apart] |= _relabel(task, list(range(len(apart))), relabel)
             if objective and (objective.loss or objective.project):
                 hostile[apart] = True
-            rows[apart], stats[apart] = self._run(task, len(apart), objective)
+            for effort in self._efforts:
+                task = self._attackers_task(round, state, buffers, apart, effort)
+                if relabel:
+                    hostile[apart] |= _relabel(task, list(range(len(apart))), relabel)
+                rows[apart], stats[apart] = self._run(task, len(apart), objective)
+                if effort == self._efforts[-1]:
+                    break
+                if not (apart := self._unplanted(round, view, apart, ClientUpdates(rows, stats))):
+                    break
         return ClientUpdates(rows, stats), hostile
+
+    def _attackers_task(
+        self, round: Round, state: State, buffers: Tensor, group: list[int], effort: Effort
+    ) -> LocalTraining:
+        """Describe the training of these attackers, at their own length and learning rate."""
+        if effort == Effort():
+            return self._group_task(round, state, buffers, group)
+        s, schedules = with_effort(self._settings, effort), list(round.schedules)
+        for position, client in zip(group, round.clients[group].tolist(), strict=True):
+            rng = stream(s.seed, "batches", round.number, client)
+            schedules[position] = schedule(self._federation.streams(client, True), rng, s)
+        task = self._group_task(replace(round, schedules=schedules), state, buffers, group)
+        return replace(task, lr=effort.lr or task.lr)
+
+    def _unplanted(
+        self, round: Round, view: View | None, group: list[int], trained: ClientUpdates
+    ) -> list[int]:
+        """Return the positions of those attackers in whose models the backdoor does not work."""
+        attack, federation, failed = self._attack, self._federation, []
+        assert isinstance(attack, Backdoor) and view is not None
+        for position, client in zip(group, round.clients[group].tolist(), strict=True):
+            if client not in self._planted:
+                local = federation.data_view.dataset.train.take(federation.own[client])
+                rank = federation.attackers.tolist().index(client)
+                self._planted[client] = attack.planted(local, rank, federation.data_view)
+            planted = Data(*(t[: self._planted[client]] for t in view.workshop.poisoned(client)[0]))
+            if not attack.works(trained.take(slice(position, position + 1)), client, planted, view):
+                failed.append(position)
+        return failed
 
     def _skips_attackers(self, round: Round, rows: Tensor, stats: Tensor) -> bool:
         """Whether the attack has the two finite benign updates that let it ignore its own."""

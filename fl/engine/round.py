@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fl.attacks.base import ClientUpdates
+from fl.attacks.workshop import Effort
 from fl.engine.data.batches import Schedule, schedule
 from fl.engine.data.federation import Federation
 from fl.settings.schema import Settings
@@ -54,6 +55,14 @@ class RoundUpdates:
         sent = self.sent
         del self.sent
         return sent
+
+
+def with_effort(s: Settings, effort: Effort) -> Settings:
+    """Return settings under which a client's schedule is as long as an attacker wants."""
+    if s.local_steps and effort.epochs is None:
+        return s.model_copy(update={"local_steps": effort.times * s.local_steps})
+    epochs = (s.local_epochs or 0) if effort.epochs is None else effort.epochs
+    return s.model_copy(update={"local_steps": None, "local_epochs": effort.times * epochs})
 
 
 class RoundSampler:

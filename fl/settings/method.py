@@ -42,6 +42,10 @@ class Context:
     """The length of the run. It is None on a user's own server."""
     attacked: bool = True
     """Whether the cell has an attack. Only the papers' defaults may use it."""
+    attacked_rounds: range = range(1, 2001)
+    """The numbers of the rounds in which attackers attack."""
+    watched: bool = False
+    """Whether the method is the cell's `watch`: a backdoor that is measured but not planted."""
 
 
 class Method(Strict):

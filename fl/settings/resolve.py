@@ -53,6 +53,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     specs = {key: values.pop(key, _DEFAULT_METHODS.get(key)) for key in _METHODS}
     plain = validated(Settings, {**values, "attack": Method(), "defense": Method()}, "setting")
     check_limits(plain)
+    last_attacked = min(plain.attack_stop or plain.rounds, plain.rounds)
     context = Context(
         n=plain.per_round,
         attackers=plain.round_attackers,
@@ -68,10 +69,15 @@ def resolve(given: Mapping[str, Any]) -> Settings:
         finetune=plain.finetune,
         rounds=plain.rounds,
         attacked=_is_attack(specs["attack"]),
+        attacked_rounds=range(plain.attack_start, last_attacked + 1, plain.attack_every),
     )
-    contexts = {"attack": context, "defense": _in_groups(context, plain.secure_groups)}
+    contexts = {
+        "attack": context,
+        "watch": replace(context, watched=True),
+        "defense": _in_groups(context, plain.secure_groups),
+    }
     methods = {
-        key: registry.build(_METHODS[key], spec, contexts[_METHODS[key]])
+        key: registry.build(_METHODS[key], spec, contexts[key])
         for key, spec in specs.items()
         if key != "watch" or spec is not None
     }
@@ -81,7 +87,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
             "rounds to no attacker. Raise malicious."
         )
     if plain.preset == "xmam" and methods["attack"].name == "none" and "watch" not in given:
-        methods["watch"] = registry.build("attack", "trigger", context)
+        methods["watch"] = registry.build("attack", "trigger", contexts["watch"])
     return plain.model_copy(update=methods)
 
 

@@ -13,11 +13,11 @@ cells:
      beta: 0.3, attack: fang, defense: multi_krum}
   dropout: &dropout {model: lenet, lr: 0.1, augment: true, normalize: true, attack: label_flip, defense: rfa}
   dropout-looped: {<<: *dropout, engine: looped, attack: dynamic_label_flip, defense: norm_bound}
-  projection: {attack: {name: trigger, mode: pgd, radius: 0.2}, attackers: count, defense: ndc}
-  own-loss: {attack: {name: trigger, mode: smp}, lr: 0.05, partition: uneven, defense: krum}
+  projection: {attack: {name: trigger, mode: pgd, radius: 0.2, epochs: honest}, attackers: count, defense: ndc}
+  own-loss: {attack: {name: trigger, mode: smp, epochs: honest}, lr: 0.05, partition: uneven, defense: krum}
   embedding-loss: {engine: looped, attack: {name: uniformity, unit_length: true},
     defense: {name: fedgram_trim, drop: 0.3, f: 2}}
   server-data: {attack: min_max, knowledge: own, defense: fltrust}
-  memories: {attack: poisonedfl, attack_start: 2, defense: centered_clipping}
+  memories: {attack: {name: poisonedfl, period: 50}, attack_start: 2, defense: centered_clipping}
   rehearsal: {attack: camouflage, defense: gauntlet}
-  replacement: {engine: looped, attack: scaling, attack_stop: 3, lr: 0.1, defense: crfl}
+  replacement: {engine: looped, attack: {name: scaling, epochs: honest}, attack_stop: 3, lr: 0.1, defense: crfl}

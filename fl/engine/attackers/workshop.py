@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from fl.attacks.base import ClientUpdates
-from fl.attacks.workshop import Data, Sgd, Workshop
+from fl.attacks.workshop import Data, Effort, Sgd, Workshop
 from fl.engine.clients import Clients
 from fl.engine.data.batches import schedule, to_device
 from fl.engine.data.federation import Federation
-from fl.engine.round import Round
+from fl.engine.round import Round, with_effort
 from fl.engine.state import State
 from fl.errors import InputError
 from fl.models.network import Network
@@ -68,7 +68,7 @@ class _Workshop:
 
     def batches(self, data: Data, epochs: int = 1) -> Iterator[Data]:
         x, y = data
-        for index in self._schedule([len(y)], epochs)[0]:
+        for index in self._schedule([len(y)], Effort(epochs))[0]:
             yield Data(x[index], y[index])
 
     def logits(self, x: Tensor, model: ClientUpdates | None = None) -> Tensor:
@@ -85,13 +85,15 @@ class _Workshop:
         *streams: Data,
         start: ClientUpdates | None = None,
         epochs: int | None = None,
+        times: int = 1,
+        lr: float | None = None,
         optimizer: Sgd | None = None,
         rate: float = 1.0,
         objective: Objective | StackObjective | None = None,
     ) -> ClientUpdates:
         s = self._settings
         x, y = (torch.cat(parts).detach() for parts in zip(*streams, strict=True))
-        index, seed = self._schedule([len(labels) for _, labels in streams], epochs)
+        index, seed = self._schedule([len(labels) for _, labels in streams], Effort(epochs, times))
         rule = Optimizer(s.optimizer, s.momentum, s.weight_decay, s.proximal)
         if optimizer:
             rule = Optimizer("sgd", optimizer.momentum, optimizer.weight_decay)
@@ -102,7 +104,7 @@ class _Workshop:
         task = LocalTraining(
             weights=weights.detach(),
             stats=stats[None],
-            lr=rate * (optimizer.lr if optimizer else self.lr),
+            lr=rate * (lr or (optimizer.lr if optimizer else self.lr)),
             batches=Batch(index[:, None], y[index[:, None]]),
             steps=[len(index)],
             seeds=[seed],
@@ -126,12 +128,11 @@ class _Workshop:
         weights, stats, _ = self._global
         return (weights, stats) if model is None else (weights + model.rows[0], model.stats[0])
 
-    def _schedule(self, sizes: list[int], epochs: int | None) -> tuple[Tensor, int]:
+    def _schedule(self, sizes: list[int], effort: Effort) -> tuple[Tensor, int]:
         """Draw (steps, B) positions in the concatenated data sets, and a seed for dropout."""
         if not all(sizes):
             raise InputError("An attack asked for batches of no examples.")
-        length = {} if epochs is None else {"local_steps": None, "local_epochs": epochs}
-        s = self._settings.model_copy(update={"augment": False, **length})
+        s = with_effort(self._settings, effort).model_copy(update={"augment": False})
         drawn = schedule(np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), self._rng, s)
         return to_device(drawn.index, self._global.weights.device), drawn.seed
 

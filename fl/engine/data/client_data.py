@@ -43,6 +43,7 @@ class ClientData:
         self.poisoned_clients: list[int] = []
         """The attackers whose poisoned data really differs from their own data."""
         self._poison(attack, data_view)
+        self.data_view = data_view
         self.backdoor_examples = backdoor.backdoor_test(data_view)
         if self.backdoor_examples is None and s.watch:
             raise InputError(f"watch needs a backdoor, and {backdoor.name} is not one.")

@@ -124,10 +124,11 @@ def match_figure(row: Row, figure: Printed) -> Match:
         given = {key: row.settings[key] for key in NAMING} | _SETTINGS[figure.settings["setting"]]
         if figure.settings["drop"]:
             given["defense.drop"] = float(figure.settings["drop"])
-        if (
-            given["attack"] == "uniformity"
-        ):  # Only this reading gets past FedGraM, as Table 2's did.
+        if given["attack"] == "uniformity":
+            # Only this reading gets past FedGraM, as Table 2's attack did.
             given["attack.unit_length"] = True
+        if given["attack"] in ("scaling", "dba"):
+            given["attack.epochs"] = "honest"  # The paper gives attackers no schedule of their own.
         departures, reading = [], []
         for key, theirs in _paper_settings(json.dumps(given | {"protocol": protocol})).items():
             ours = row.settings.get(key, theirs)
