@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from fl.attacks.base import Attack, ClientUpdates, DataView, StackObjective, Step, UpdatesView, View
 from fl.attacks.crafted import shortened
@@ -32,7 +32,7 @@ MODE = Field(
 SCALED = ("replacement", "constrain_and_scale")
 PROJECT_EVERY = 10
 
-Epochs = PositiveInt | Literal["auto", "honest"]
+Epochs = Annotated[int, Field(ge=1, le=1000)] | Literal["auto", "honest"]
 Radius = PositiveFloat | Literal["median"]
 LONGER = (1, 3, 9)
 """The trainings that `epochs: auto` tries in turn, as multiples of an honest client's steps."""

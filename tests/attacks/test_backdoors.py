@@ -151,8 +151,12 @@ def test_smp_loss(attack, protocol, weight):
     assert loss.item() == approx(-weight * np.log(0.05) / 2 - np.log(0.32) / 2 + 0.25)
 
 
-def test_pgd_projects_after_every_tenth_step_and_the_last(attack):
-    project = attack("trigger", mode="pgd").objective(None).project
+def test_pgd_projects_after_every_tenth_step_and_the_last(attack, view_of):
+    objective = attack("trigger", mode="pgd", radius=0.05).objective(view_of([0, 0]))
+
+    def project(*arguments):
+        return objective.project(*arguments, *objective.given)
+
     updates, steps = torch.tensor([[3.0, 4.0]] * 2), torch.tensor([[24], [13]])
     short = torch.stack(
         [project(updates, step, steps).norm(dim=1) < 5 for step in torch.arange(24)]

@@ -149,7 +149,7 @@ def test_chameleons_loss_is_the_formula(attack):
 
 def test_chameleon_lowers_its_rate_then_moves_the_head_alone(attack, view_of, network):
     workshop = Linear(torch.zeros(63), update=torch.full((63,), 0.5))
-    attack("chameleon", epochs=5).local_updates(
+    attack("chameleon", epochs=5, radius=5).local_updates(
         replace(view_of(network=network), workshop=workshop)
     )
     options = [options for _, options in workshop.trainings]
@@ -175,7 +175,7 @@ class Tensors(Linear):
     [
         ("fedavg", {}, [*range(24), *range(42, 63)]),
         ("fedavg", {"tau": 0.8, "strength": 0.5}, [*range(24), *range(42, 60)]),
-        ({"name": "krum", "f": 1}, {}, list(range(42, 60))),
+        ({"name": "krum", "f": 1}, {"bisections": 0}, list(range(42, 60))),
     ],
 )
 def test_layerwise_poisons_the_fewest_tensors_that_carry_the_backdoor(
@@ -189,6 +189,28 @@ def test_layerwise_poisons_the_fewest_tensors_that_carry_the_backdoor(
     expected = known.mean(0)
     expected[poisoned] = given.get("strength", 1)
     torch.testing.assert_close(one.sent(attack("layerwise", **given)).rows[0], expected)
+
+
+@pytest.mark.parametrize(("bisections", "strength"), [(1, 0.5), (2, 0.75), (5, 25 / 32)])
+def test_layerwise_sends_the_largest_strength_that_is_accepted(
+    attack, round_of, network, bisections, strength
+):
+    """Honest rows lie 50 apart, squared, and 45λ² + 125/6 from it. Krum takes it if λ < 0.805."""
+    known = 5 * torch.eye(63)[24:30]
+    one = round_of(known, torch.ones(1, 63), network=network, defense={"name": "krum", "f": 1})
+    one.view = replace(one.view, workshop=Tensors(torch.tensor([0.3, 0.01, 0, 0.02, 0.57, 0.1])))
+    expected = known.mean(0)
+    expected[:24] = expected[42:] = strength
+    sent = one.sent(attack("layerwise", bisections=bisections))
+    torch.testing.assert_close(sent.rows[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("side", "given", "pixels"), [(8, {}, 9), (8, {"min_side": 2}, 4), (28, {}, 16), (32, {}, 25)]
+)
+def test_a3fls_patch_keeps_its_least_size(attack, side, given, pixels):
+    x = torch.zeros(1, 1, side, side)
+    assert attack("a3fl", **given).stamp(x, torch.ones(1, side, side)).sum() == pixels
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ cells:
   dropout-looped: {<<: *dropout, engine: looped, attack: dynamic_label_flip, defense: norm_bound}
   projection: {attack: {name: trigger, mode: pgd, radius: 0.2, epochs: honest}, attackers: count, defense: ndc}
   own-loss: {attack: {name: trigger, mode: smp, epochs: honest}, lr: 0.05, partition: uneven, defense: krum}
+  own-schedule: {attack: {name: trigger, mode: pgd, lr: 0.1}, attackers: count, defense: median}
   embedding-loss: {engine: looped, attack: {name: uniformity, unit_length: true},
     defense: {name: fedgram_trim, drop: 0.3, f: 2}}
   server-data: {attack: min_max, knowledge: own, defense: fltrust}

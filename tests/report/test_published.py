@@ -17,6 +17,13 @@ def test_the_file_is_whole():
     assert len(FILE.read_text().splitlines()) == 1 + 1437
 
 
+@pytest.mark.parametrize(("epochs", "reproduces"), [("honest", True), ("auto", False)])
+def test_the_papers_backdoors_train_as_long_as_honest_clients(invent, epochs, reproduces):
+    settings = PAPER | {"attack": {"name": "scaling", "epochs": epochs}}
+    study = invent(table=TABLE | {"metric": "attack_success"}, settings=settings)
+    assert ("no reproduction" not in study.report()) == reproduces
+
+
 def test_ours_theirs_and_the_difference(invent):
     study = invent(lambda s: 0.7, TABLE, settings=PAPER | {"eval_every": 20})
     assert float(study.one(source="paper")["mean"]) == pytest.approx(0.7247)
