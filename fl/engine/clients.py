@@ -58,7 +58,10 @@ class Clients:
         discarded = not s.attack.reads_own and s.knowledge != "own" and not s.worker_momentum
         self._may_skip_attackers = discarded and not self._keeps_shape
         self._multiple = _RECORDED_SIZES if self._keeps_shape and not network.pretrained else 1
-        self._efforts = s.attack.efforts() if isinstance(s.attack, Backdoor) else [Effort()]
+        self._efforts = [Effort()]
+        # A learned backdoor has no fixed poisoned data. If it trains here, it does so honestly.
+        if isinstance(s.attack, Backdoor) and federation.poisoned:
+            self._efforts = s.attack.efforts()
         self._planted: dict[int, int] = {}
         """The number of poisoned examples of each attacker that has checked its backdoor."""
         self._is_poisoned = np.isin(range(s.clients), federation.poisoned_clients)

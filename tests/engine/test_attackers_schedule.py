@@ -180,6 +180,13 @@ def test_a_plugin_keeps_its_own_meaning_of_epochs_and_lr(cell, trainings):
     assert trainings == [(0.1, [2]), (0.1, [2]), (0.1, [2] * 6)]
 
 
+def test_iba_trains_as_an_honest_client_until_it_is_ready(cell):
+    iba = {"name": "iba", "width": 1, "epochs": 1, "ready": 1, "twin": False, "lr": 0.5}
+    result = fl.run(**cell, attack=iba | {"all_to_all": True})
+    assert "not ready" in result.rounds.notes[0]
+    assert result.weights_sha256 == fl.run(**cell).weights_sha256
+
+
 def test_layerwise_does_not_call_its_poisoned_updates_honest(cell):
     alone = cell | {"malicious": 1.0, "attack": {"name": "layerwise", "epochs": 1}}
     remarks = " ".join(fl.run(**alone).remarks)

@@ -89,7 +89,7 @@ def test_each_resumes_exactly(tiny, feature, tmp_path, stop, assert_ends_as_unbr
         {"name": "dynamic_label_flip", "surrogate": "local"},
         {"name": "trigger", "mode": "smp"},
         {"name": "trigger", "mode": "pgd", "radius": 0.02},
-        {"name": "neurotoxin", "mode": "pgd"},
+        {"name": "neurotoxin", "mode": "pgd", "radius": 0.05},
     ],
     ids=str,
 )

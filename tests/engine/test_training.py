@@ -173,7 +173,7 @@ ATTACKS = [
     "uniformity",
     {"name": "dynamic_label_flip", "surrogate": "local"},
     {"name": "trigger", "mode": "smp"},
-    {"name": "neurotoxin", "mode": "pgd"},
+    {"name": "neurotoxin", "mode": "pgd", "radius": 0.05},
 ]
 
 
