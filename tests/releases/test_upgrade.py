@@ -25,6 +25,9 @@ RESULTS = Path("results")
 @pytest.fixture(autouse=True, params=["7a9f5a1", "6c40bf4c"])
 def release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "p"))
+    # The changelog's upgrade step: a backdoor keeps its cells by naming its earlier schedule.
+    study = Path("mine.yaml")
+    study.write_text(study.read_text().replace("name: scaling", "name: scaling, epochs: honest"))
     return request.param
 
 
@@ -62,6 +65,13 @@ def test_only_the_stopped_cell_trains_and_it_goes_on_from_its_checkpoint(precisi
     settings = stopped.settings.describe()
     resumed, unbroken = fl.run(**settings, out=folder.path), fl.run(**settings)
     torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict())
+
+
+def test_a_backdoor_under_the_new_default_is_a_new_cell():
+    study, before = Path("mine.yaml"), {cell.id for cell in planned("mine").todo}
+    study.write_text(study.read_text().replace(", epochs: honest", ""))
+    (new,) = (cell for cell in planned("mine").todo if cell.id not in before)
+    assert new.settings.attack.epochs == "auto" and not cell_folder(RESULTS, new.id).path.exists()
 
 
 def test_those_with_wrong_numbers_are_stale_and_say_why():
