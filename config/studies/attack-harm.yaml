@@ -74,7 +74,7 @@ grids:
       {dataset: cifar10, clients: 200, per_round: 10, local_steps: 10, rounds: 20, malicious: 0.2,
        precision: bf16}
     grid:
-      attack: [semantic, edge_case]
+      attack: [{name: semantic, epochs: honest}, {name: edge_case, epochs: honest}]
   cifar10-unattacked:
     settings: *cifar10
     grid:

@@ -96,7 +96,7 @@ def suite_for(scope: Scope, only: Sequence[str] = (), skip: Sequence[str] = ()) 
         backdoor = entry.value.backdoor_test is not Attack.backdoor_test
         attacks += [
             AttackConfig(name, value, backdoor, tuple(variant.items()))
-            for variant in VARIANTS.get(name, [{}])
+            for variant in _forms(attack)
             for value in _strengths(attack, scope)
         ]
     if not attacks:
@@ -111,6 +111,12 @@ def _own_attacks(scope: Scope) -> set[str]:
     return {
         one.name for one in registry.entries("attack") if one.origin and one.origin.file in files
     }
+
+
+def _forms(attack: Method) -> list[dict[str, Any]]:
+    """Backdoors are tried on both schedules, since longer training is easier to filter."""
+    longer = [key for key in ("epochs", "poison_epochs") if getattr(attack, key, None) == "auto"]
+    return VARIANTS.get(attack.name, [{}, *({key: "honest"} for key in longer)])
 
 
 def _strengths(attack: Method, scope: Scope) -> list[float | None]:
