@@ -13,6 +13,7 @@ from fl.engine.clients import Clients
 from fl.engine.data.federation import Federation
 from fl.engine.hardware import choose
 from fl.engine.metrics.clock import Clock
+from fl.engine.metrics.cost import note_server_state
 from fl.engine.metrics.evaluation import Evaluator
 from fl.engine.metrics.recorder import MetricsRecorder
 from fl.engine.preflight import network_for
@@ -84,6 +85,7 @@ class Simulation:
                 )
         state.adopt(model, diverged)
         state.rounds.append(row)
+        note_server_state(state, self.finished)
         state.remarks = list(
             dict.fromkeys(state.remarks + server_view.remarks + self.paths.remarks)
         )

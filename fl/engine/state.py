@@ -53,6 +53,8 @@ class State:
     """Whether the defense has accepted or rejected clients in any round."""
     server_examples: int = 0
     """The largest number of the server's examples that the defense has used at once."""
+    server_state_mb: float = 0.0
+    """The largest size so far of `defense_memory` and `server_memory` together."""
     score_signs: list[int] = field(default_factory=list)
     """For each round, 1 if the defense suspected high scores, and -1 if low ones."""
     timings: list[dict[str, float]] = field(default_factory=list)

@@ -15,7 +15,7 @@ import torch
 from fl import __version__
 from fl.data.partition import class_counts
 from fl.engine.hardware import hardware_name
-from fl.engine.metrics import scoring
+from fl.engine.metrics import cost, scoring
 from fl.engine.metrics.clock import PHASES
 from fl.engine.runner.checkpoints import serialized
 from fl.engine.simulation import Simulation
@@ -73,6 +73,8 @@ def metrics(
         "rare_fpr": scoring.rare_fpr(state, honest, counts),
         "detection_auc": scoring.detection_auc(state),
         "server_examples": state.server_examples,
+        "upload_mb": cost.upload_mb(state, s.update_vector == "state_dict"),
+        "server_state_mb": state.server_state_mb,
         "epsilon": privacy.epsilon(cell.stored_settings()) if private else None,
     }
 

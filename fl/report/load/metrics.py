@@ -71,6 +71,8 @@ BUILT_IN = {
     "rare_fpr": Metric("rare honest rejected", stored_as("rare_fpr"), -1),
     "detection_auc": Metric("detection AUC", stored_as("detection_auc")),
     "server_examples": Metric("server examples", stored_as("server_examples"), -1, ""),
+    "upload_mb": Metric("upload in a round", stored_as("upload_mb"), -1, "MB"),
+    "server_state_mb": Metric("server's state", stored_as("server_state_mb"), -1, "MB"),
     "epsilon": Metric("epsilon", stored_as("epsilon"), -1, ""),
     "screening_ms": Metric("screening time", _screening_ms, -1, "ms"),
     "seconds_per_round": Metric("round time", lambda r: r["seconds_per_round"], -1, "s"),
@@ -97,7 +99,7 @@ METRICS = _Metrics()
 
 ADDED_LATER = (
     *("balanced_accuracy", "macro_f1", "worst_class_accuracy", "client_spread"),
-    *("rare_fpr", "detection_auc", "server_examples"),
+    *("rare_fpr", "detection_auc", "server_examples", "upload_mb", "server_state_mb"),
 )
 """The metrics that results from older releases lack."""
 
