@@ -1,6 +1,7 @@
 """Uploads and the server's state, against sizes that follow from the model's state dict."""
 
 import pytest
+import torch
 
 import fl
 
@@ -38,6 +39,8 @@ def test_a_state_that_was_discarded_counts_also_after_a_resume(tiny, tmp_path):
 
         def __call__(self, updates, server):
             server.memory["kept"] = [updates.rows.clone(), {7: 0.5}] if server.round == 1 else None
+            if server.round == 1:  # One float32, and its two int64 indices.
+                server.memory["kept"].append(torch.eye(1).to_sparse())
             return updates.mean()
 
     def stop(row):
@@ -48,4 +51,4 @@ def test_a_state_that_was_discarded_counts_also_after_a_resume(tiny, tmp_path):
     with pytest.raises(OSError):
         fl.run(**cell, on_round=stop)
     result = fl.run(**cell)
-    assert result.metrics["server_state_mb"] == 8 * size_of(result) + 8 / MB
+    assert result.metrics["server_state_mb"] == 8 * size_of(result) + (8 + 20) / MB

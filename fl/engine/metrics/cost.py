@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from fl.engine.state import State
 
 _MB = 2**20
@@ -35,4 +37,7 @@ def _bytes(value: Any) -> int:
     """Return the size of the tensors and numbers in nested lists and dicts, without their keys."""
     if isinstance(value, dict | list | tuple):
         return sum(map(_bytes, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, torch.Tensor) and value.layout != torch.strided:
+        sparse = value.to_sparse().coalesce()
+        return sparse.indices().nbytes + sparse.values().nbytes
     return _NUMBER_BYTES if isinstance(value, int | float) else getattr(value, "nbytes", 0)
