@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fl.defenses.base import Defense, Server
 from fl.defenses.chain import Composite, run_stages
@@ -37,6 +37,8 @@ class Outcome:
     """Whether nothing survived."""
     higher_is_better: bool = False
     """True if a high score means a trusted client, and False if it means a suspect one."""
+    recorded: dict[str, torch.Tensor] = field(default_factory=dict)
+    """(n,) values for each name that the defense gave to `Server.record`."""
 
 
 def defend(defense: Defense, rows: torch.Tensor, stats: torch.Tensor, server: Server) -> Outcome:
@@ -87,6 +89,7 @@ def _outcome(out: Updates, finite: torch.Tensor, server: Server) -> Outcome:
         judged=out.judged,
         empty=not len(out),
         higher_is_better=out.higher_is_better,
+        recorded=server.recorded or {},
     )
 
 

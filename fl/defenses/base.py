@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -105,6 +106,10 @@ class Server:
     """
     members: torch.Tensor | None = None
     """(n,) the number of clients in each group. It is None without `secure_groups`."""
+    received: Updates | None = None
+    """The rows that the running stage was given, to which `record` refers."""
+    recorded: dict[str, torch.Tensor] | None = None
+    """(n,) values for each name given to `record`. It is None where nothing keeps them."""
 
     @property
     def auxiliary(self) -> tuple[torch.Tensor, torch.Tensor] | None:
@@ -129,6 +134,31 @@ class Server:
         if value is None:
             raise InputError(f"This defense needs {_ARGUMENTS[what]}.")
         return value
+
+    def record(self, name: str, values: torch.Tensor | np.ndarray | Sequence[float]) -> None:
+        """Keep a value for each row in this round, for `fl inspect` and the figure `verdicts`.
+
+        It changes no result. A client whose row is already gone gets NaN, and one whose row mixes
+        several clients gets that row's value. A second call with the same name replaces the first.
+
+        Args:
+            name: A name of letters, digits and `_`.
+            values: (r,) numbers, in the order of the `updates` that the defense was given.
+        """
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,39}", name, re.ASCII):
+            raise InputError(
+                f"server.record needs a name of up to 40 letters, digits and _, not {name!r}."
+            )
+        if (updates := self.received) is None:
+            raise InputError(f"server.record('{name}') needs the updates: call it in __call__.")
+        numbers = torch.as_tensor(values).detach()
+        if numbers.shape != (len(updates),):
+            raise InputError(
+                f"server.record('{name}') needs one value for each of the {len(updates)} rows "
+                f"that the defense was given, but got the shape {tuple(numbers.shape)}."
+            )
+        if self.recorded is not None:
+            self.recorded[name] = updates.per_client(numbers.to(updates.rows.device))
 
     def pool_size(self, wanted: int) -> int:
         """Return how many examples of the pool to use, and note it if there are too few.

@@ -17,7 +17,8 @@ def run_stage(stage: Defense, updates: Updates, server: Server) -> Updates:
     built_in = type(stage).__module__.startswith("fl.")
     borrowed = {} if built_in else _borrowed(updates, server)
     versions = {name: tensor._version for name, tensor in borrowed.items()}
-    result = stage(updates, server if stage.omniscient else changed(server, malicious=None))
+    malicious = server.malicious if stage.omniscient else None
+    result = stage(updates, changed(server, malicious=malicious, received=updates))
     for name, tensor in borrowed.items():
         if tensor._version != versions[name]:
             raise fault(stage, f"wrote into {name}, which it only borrows. Work on a .clone()")

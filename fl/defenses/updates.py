@@ -112,6 +112,17 @@ class Updates:
         """
         return self.sources @ values.to(self.sources)
 
+    def per_client(self, values: torch.Tensor) -> torch.Tensor:
+        """Turn one value for each row into (n,) values. A client without a row gets NaN.
+
+        Args:
+            values: (r,) values. A client that is mixed into several rows gets their weighted mean.
+        """
+        shares = self.sources.double()
+        if self.owners is not None and len(self.owners) == len(self):
+            shares = torch.zeros_like(shares).scatter_(1, self.owners[:, None], 1.0)
+        return torch.where(shares > 0, shares * values[:, None], 0.0).sum(0) / shares.sum(0)
+
     def scored(self, scores: torch.Tensor, *, higher_is_better: bool = False) -> Updates:
         """Record a score for each row's client. In a chain, only the first scores are kept.
 

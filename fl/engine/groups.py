@@ -55,6 +55,7 @@ def defend_groups(
         scores=None if outcome.scores is None else outcome.scores[own],
         shares=outcome.shares[own] * (parts[own] * is_client).sum(1),
         finite=outcome.finite[own],
+        recorded={name: values[own] for name, values in outcome.recorded.items()},
     )
 
 

@@ -74,7 +74,8 @@ class FederatedServer:
         """Run the cell's defense on the round's updates."""
         truth = to_device(round.malicious, state.weights.device)
         groups = self._groups(round.number, len(truth))
-        with _counting_data_usage(view, state) as counted:
+        # Only this run keeps what the defense records. An attack's queries use `view` itself.
+        with _counting_data_usage(changed(view, recorded={}), state) as counted:
             return self._defend(self._defense, updates.sent, counted, truth, groups)
 
     def rehearse(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from fl.errors import InputError, Interrupted
 from fl.settings import plugins
+from fl.settings.tracebacks import cause_of, users_traceback
 from fl.store.folder import CellFolder
 from fl.store.lease import CellBusy
 
@@ -60,8 +61,8 @@ def _serve() -> None:
         except (InputError, OSError) as error:
             answer = Answer("failed", str(error), lacks_memory(error), _is_permanent(error))
         except Exception as error:
-            traceback.print_exc()
-            answer = Answer("failed", f"{type(error).__name__}: {error}", lacks_memory(error))
+            print(users_traceback(error) or traceback.format_exc(), file=sys.stderr)
+            answer = Answer("failed", cause_of(error), lacks_memory(error))
         print(MARK + json.dumps(answer), flush=True)
         if answer.cause:
             return

@@ -15,6 +15,7 @@ from fl.models.probe import HARDWARE_ERRORS, Layout, logits_in, probe, try_chann
 from fl.settings import hub, registry
 from fl.settings.plugins import described
 from fl.settings.schema import Settings
+from fl.settings.tracebacks import with_users_line
 from fl.streams import global_generators, stream, torch_seed
 
 
@@ -87,7 +88,8 @@ def _check(module: object, shape: tuple[int, ...], classes: int, who: str) -> No
             pretrained = isinstance(module, Classifier)
             output = module(sample_inputs(module, shape) if pretrained else torch.zeros(2, *shape))
     except (RuntimeError, AssertionError) as error:
-        raise InputError(f"{who} cannot take inputs of shape {shape}: {error}") from None
+        why = with_users_line(error)
+        raise InputError(f"{who} cannot take inputs of shape {shape}: {why}") from None
     if (found := tuple(logits_in(output, 2, classes).shape)) != (2, classes):
         raise InputError(
             f"{who} must return (batch, {classes}) logits; for 2 inputs it gave {found}."

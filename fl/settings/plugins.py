@@ -30,6 +30,8 @@ _code_digests: dict[str, str] = {}
 """The digest of a file's code, by the digest of its text."""
 _imported: dict[Path, dict[Path, int | None]] = {}
 """For each of the `_loaded` files, the `_stamp` of each of the user's modules that it imports."""
+user_files: set[Path] = set()
+"""The files that have registered something, and the user's own modules that they import."""
 _STARTED = time.time_ns()
 _refusing = False
 call = 0
@@ -78,14 +80,19 @@ def origin_of(value: Any, module: dict[str, Any]) -> Origin:
     definition = getattr(value, "__qualname__", type(value).__name__)
     file = Path(module.get("__file__", "")).resolve()
     if file.is_file():
-        modules = (Module(name, at, code_digest(at)) for name, at in own_modules(file).items())
+        modules = [Module(name, at, code_digest(at)) for name, at in own_modules(file).items()]
+        user_files.update([file], (one.file for one in modules))
         return Origin(file, _note_code(file.read_bytes()), definition, tuple(modules))
     return Origin(None, _digest("\n".join(_behaviour(value)).encode()), definition)
 
 
 def code_digest(file: Path) -> str:
     """A digest of what the file does: comments, docstrings and layout are no part of it."""
-    return _code_digests[_note_code(file.read_bytes())]
+    return digest_of_code(file.read_bytes())
+
+
+def digest_of_code(source: bytes) -> str:
+    return _code_digests[_note_code(source)]
 
 
 def by_code(version: str) -> str:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
 
+RECORDED = "recorded."
+"""In clients.npz, this comes before each name that a defense gave to `server.record`."""
 _ROUNDS_HEADER = b"round,accuracy,loss,validation_accuracy,"
 
 

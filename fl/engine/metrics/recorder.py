@@ -19,9 +19,13 @@ from fl.engine.metrics import records
 from fl.engine.metrics.evaluation import Evaluator
 from fl.engine.round import Round, RoundUpdates
 from fl.engine.state import Model, State
+from fl.errors import InputError
 from fl.metrics.lifespan import lifespan
 from fl.settings.schema import Settings
+from fl.store.folder import RECORDED
 from fl.streams import stream
+
+_MAX_RECORDED = 32
 
 
 class MetricsRecorder:
@@ -58,7 +62,7 @@ class MetricsRecorder:
         columns = (outcome.kept, outcome.finite, updates.hostile, scores, outcome.shares)
         finite, verdicts, *values = _downloaded(
             torch.cat(model).isfinite().all(),
-            torch.stack([column.float() for column in columns]),
+            torch.stack([column.float() for column in (*columns, *outcome.recorded.values())]),
             *measures.values(),
         )
         row, honest_all_failed = self._note_verdicts(round, state, outcome, verdicts)
@@ -113,8 +117,9 @@ class MetricsRecorder:
 
         Return their counts for rounds.csv, and whether no honest client's update was finite.
         """
-        *masks, score, weight = verdicts.astype(np.float32)
-        kept, finite, hostile = (mask > 0 for mask in masks)
+        score, weight, *recorded = verdicts[3:].astype(np.float32)
+        kept, finite, hostile = verdicts[:3] > 0
+        _note_recorded(round, state, dict(zip(out.recorded, recorded, strict=True)))
         _append(
             state.clients,
             client=round.sampled.astype(np.int32),
@@ -173,6 +178,22 @@ def _downloaded(*tensors: Tensor) -> list[np.ndarray]:
     flat = torch.cat([tensor.detach().double().flatten() for tensor in tensors]).cpu()
     parts = flat.split([tensor.numel() for tensor in tensors])
     return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]
+
+
+def _note_recorded(round: Round, state: State, recorded: dict[str, np.ndarray]) -> None:
+    """Store what the defense has recorded. A name has NaN in every round that did not give it."""
+    arrays = {RECORDED + name: _by_sampled(round, v, math.nan) for name, v in recorded.items()}
+    names = [key for key in state.clients | arrays if key.startswith(RECORDED)]
+    if len(names) > _MAX_RECORDED:
+        raise InputError(
+            f"server.record has been given more than {_MAX_RECORDED} names, such as "
+            f"'{names[-1].removeprefix(RECORDED)}'. Use the same names in every round."
+        )
+    for key in names:
+        nothing = np.full(len(round.sampled), math.nan, np.float32)
+        if key not in state.clients:
+            state.clients[key] = [nothing] * state.round
+        state.clients[key].append(arrays.get(key, nothing))
 
 
 def _by_sampled(round: Round, values: np.ndarray, dropout: float) -> np.ndarray:

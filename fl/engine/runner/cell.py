@@ -26,6 +26,7 @@ from fl.engine.state import Model
 from fl.errors import InputError, Interrupted
 from fl.files import write_changed
 from fl.models.precision import has_bf16
+from fl.settings.tracebacks import cause_of, users_traceback
 from fl.store import lease, migrate
 from fl.store.fingerprint import Fingerprint
 from fl.store.folder import CellFolder
@@ -251,8 +252,9 @@ def _advance(
 
 def _note_failure(folder: CellFolder, error: Exception) -> None:
     expected = isinstance(error, InputError | Interrupted)
-    cause = str(error) if expected else f"{type(error).__name__}: {error}"
-    log.debug("%s", cause, exc_info=not expected)
+    cause = str(error) if expected else cause_of(error)
+    own = users_traceback(error)
+    log.debug("%s", f"{cause}\n{own}\n" if own else cause, exc_info=not expected)
     if not isinstance(error, Interrupted | lease.CellBusy):
         with suppress(OSError):  # A full disk must not hide the first error.
             folder.note_attempt("failed", cause=cause)

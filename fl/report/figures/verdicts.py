@@ -11,6 +11,7 @@ from fl.report.figures.palette import COLOURS, HONEST
 from fl.report.load import cell_files
 from fl.report.load.rows import Row
 from fl.report.spec import Figure
+from fl.store.folder import RECORDED
 
 _LOG_RANGE = 100
 """Scores that span more than this factor get a logarithmic axis."""
@@ -39,31 +40,47 @@ def ranks(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
 
 
 def verdicts(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
+    """Draw for each cell who was rejected, the scores, and each value that its defense recorded."""
     cells = single_cells(figure, rows)
-    grid = FigureGrid(figure, 2 * len(cells), 2, (4.6, 3))
-    for who, why, (title, row) in zip(grid.panels[::2], grid.panels[1::2], cells, strict=True):
+    read = [arrays_of(row, cell_files.clients) for _, row in cells]
+    recorded = [[key for key in clients if key.startswith(RECORDED)] for clients, _ in read]
+    counts = [2 + len(keys) + len(keys) % 2 for keys in recorded]  # Each cell fills whole lines.
+    grid = FigureGrid(figure, sum(counts), 2, (4.6, 3))
+    panels = iter(grid.panels)
+    for (title, row), (clients, reason), keys in zip(cells, read, recorded, strict=True):
+        who, why = next(panels), next(panels)
         grid.set_title(who, title, [row])
-        clients, reason = arrays_of(row, cell_files.clients)
         if reason:
             grid.blank(who, reason)
             grid.blank(why, "")
             continue
         _scatter(grid, who, clients, _client_positions(clients))
         who.set_ylabel("clients, attackers on top")
-        scored = clients["sent"] & np.isfinite(clients["score"])
-        scores = clients["score"][scored]
-        if not len(scores):
-            grid.blank(why, _NO_SCORES)
-            continue
-        _scatter(grid, why, clients, np.where(scored, clients["score"], np.nan))
-        why.set_ylabel("score")
-        if scores.min() > 0 and scores.max() > _LOG_RANGE * float(scores.min()):
-            why.set_yscale("log")
-            why.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-            why.minorticks_off()
-        unseen = clients["sent"].sum() - len(scores)
-        grid.set_title(why, f"scores ({unseen} infinite or not scored)" if unseen else "scores")
+        _values(grid, why, clients, "score")
+        for key in keys:
+            _values(grid, next(panels), clients, key)
+        if len(keys) % 2:
+            grid.blank(next(panels), "")
     return grid
+
+
+def _values(grid: FigureGrid, panel: Any, clients: Arrays, key: str) -> None:
+    """Draw the scores, or a recorded value, by round."""
+    name = key.removeprefix(RECORDED)
+    title, absent = ("scores", "scored") if key == "score" else (f"recorded: {name}", "recorded")
+    finite = clients["sent"] & np.isfinite(clients[key])
+    values = clients[key][finite]
+    if not len(values):
+        grid.blank(panel, _NO_SCORES if key == "score" else f"{name} is never finite")
+        return
+    _scatter(grid, panel, clients, np.where(finite, clients[key], np.nan))
+    panel.set_ylabel(name)
+    if values.min() > 0 and values.max() > _LOG_RANGE * float(values.min()):
+        panel.set_yscale("log")
+        panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        panel.minorticks_off()
+    unseen = clients["sent"].sum() - len(values)
+    grid.set_title(panel, f"{title} ({unseen} infinite or not {absent})" if unseen else title)
 
 
 def _client_positions(clients: Arrays) -> np.ndarray:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fl.metrics.divergence import as_lost
-from fl.store.folder import CellFolder
+from fl.store.folder import RECORDED, CellFolder
 
 if TYPE_CHECKING:
     import numpy as np
@@ -50,7 +50,9 @@ def clients(folder: CellFolder) -> dict[str, np.ndarray]:
 
         arrays = folder.read_clients()
         arrays.setdefault("sent", np.ones_like(arrays["kept"]))
-        return {name: arrays[name] for name in ("client", "malicious", "kept", "score", "sent")}
+        names = ["client", "malicious", "kept", "score", "sent"]
+        names += [name for name in arrays if name.startswith(RECORDED)]
+        return {name: arrays[name] for name in names}
 
     return read_file(folder.clients, read)
 
