@@ -1,7 +1,7 @@
 # Any key here can also be given on the command line: snakemake --config results_dir=DIR
 # docs/studies.md has the keys for overrides, slices and stale cells.
 
-# What `snakemake` runs without a target: names from config/studies/, or paths.
+# What `snakemake` runs without a target: names that `fl list studies` shows, or paths.
 studies: [fedgram, xmam]
 
 results_dir: results

@@ -14,6 +14,12 @@ SHIPPED = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAG
 """The folder with the workflow, the studies and the profiles, in a wheel or the checkout."""
 
 
+def named_studies() -> dict[str, Path]:
+    """Return the study files that run by name: the project's own, or else those that we ship."""
+    folders = SHIPPED / "config" / "studies", Path("config", "studies")
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
     """Open a binary file that replaces `path` once it is complete and on disk."""

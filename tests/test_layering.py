@@ -19,7 +19,7 @@ LAYERS = [
     ("engine", "studies"),
     ("report", "bench"),
     ("launch",),
-    ("audit",),
+    ("audit", "publishing"),
     ("cli",),
     ("__init__", "__main__"),
 ]

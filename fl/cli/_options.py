@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,6 +30,7 @@ Fixed = Annotated[
 ]
 Studies = Annotated[list[str] | None, typer.Argument(help="Studies by name. By default all.")]
 Results = Annotated[Path, typer.Option(help="The results folder.")]
+BundleFile = Annotated[Path, typer.Argument(help="What `fl bundle STUDY --out FILE` wrote.")]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Local processes, or array tasks at once.")
 ]
@@ -61,6 +63,19 @@ def tuning_protocol(
     attacks = [parse_assignments([f"attack={word}"])["attack"] for word in against or ()]
     given = {"against": attacks, "fixed": fixed or (), **more}
     return Protocol.of(given if budget is None else given | {"budget": budget})
+
+
+@contextmanager
+def plain_text() -> Iterator[Callable[[str], None]]:
+    """Yield a `print` for a stranger's text. In it and in errors, control characters are shown."""
+
+    def plain(text: str) -> str:
+        return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+    try:
+        yield lambda text: print(plain(text), flush=True)
+    except InputError as error:
+        raise InputError(plain(str(error))) from None
 
 
 def each_manifest(

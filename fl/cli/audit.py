@@ -19,6 +19,8 @@ from fl.cli._options import (
     tuning_protocol,
 )
 
+EXAMPLE = "fl audit median model=mlp clients=20 rounds=10 --attack lie"
+
 
 def command(
     words: Defenses,

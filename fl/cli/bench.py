@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+EXAMPLE = "fl bench --only small --repeats 3"
+
 
 def command(
     settings: Annotated[

@@ -10,6 +10,8 @@ from fl.cli._options import Resources, slurm_request
 if TYPE_CHECKING:
     from fl.launch.doctor.machine import Finding
 
+EXAMPLE = "fl doctor --slurm --resource gpus=0"
+
 
 def command(
     slurm: Annotated[

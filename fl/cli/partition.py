@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+EXAMPLE = "fl partition clients=20 beta=0.2 --plot partition.png"
+
 
 def command(
     arguments: Annotated[

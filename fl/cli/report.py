@@ -7,6 +7,8 @@ import typer
 
 from fl.cli._options import Results, Studies, each_manifest
 
+EXAMPLE = "fl report starter"
+
 
 def command(
     studies: Studies = None,

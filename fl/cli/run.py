@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+EXAMPLE = "fl run model=mlp clients=20 rounds=10 attack=lie defense=krum"
+
 
 def command(
     arguments: Annotated[

@@ -8,6 +8,7 @@ import typer
 
 from fl.cli._options import Results, Studies, each_manifest
 
+EXAMPLE = "fl status starter"
 _LISTED = 20
 _RARE = ("damaged", "queued")
 

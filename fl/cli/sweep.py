@@ -7,6 +7,8 @@ import typer
 
 from fl.cli._options import RerunStale, Resources, Results, Slurm, Workers, slurm_request
 
+EXAMPLE = "fl sweep model=mlp clients=20 rounds=10 attack=lie 'defense=[fedavg,krum]'"
+
 
 def command(
     settings: Annotated[

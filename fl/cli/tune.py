@@ -20,6 +20,8 @@ from fl.cli._options import (
     tuning_protocol,
 )
 
+EXAMPLE = "fl tune krum median model=mlp clients=20 rounds=10 --against lie --budget 4"
+
 
 def command(
     words: Defenses,

@@ -42,7 +42,7 @@ def write_study(results: Path, manifest: Mapping[str, Any], *, figures: bool = T
         " (as it last ran; its file has changed since)" if manifest.get("outdated") else ""
     )
     tables = _write_tables(folder / "tables", manifest, report, rows, title_suffix)
-    _write_scoreboard(results)
+    write_scoreboard(results)
     if figures:
         from fl.report.figures import render
         from fl.report.html import to_html
@@ -112,7 +112,7 @@ def _write_tables(
     return tables
 
 
-def _write_scoreboard(results: Path) -> None:
+def write_scoreboard(results: Path) -> None:
     """Write the scoreboard, or remove it if no cell has the setting of the FedGraM paper."""
     scores = scoreboard.scores(results)
     files = scoreboard_files.files(scores) if scores else {}

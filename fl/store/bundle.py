@@ -23,7 +23,7 @@ from fl.store.records import Damaged, parse_versioned
 FILE = "cells.tar.xz"
 FORMAT = 1
 _INDEX = "bundle.json"
-_MAX_BYTES = 2**31
+MAX_BYTES = 2**31
 """The most that a bundle may hold once it is unpacked, since it is read into memory."""
 _LISTING_SECONDS = 2
 
@@ -57,21 +57,30 @@ def read(path: Path) -> Cells:
 
 
 def write(path: Path, cells: Mapping[str, Mapping[str, bytes]]) -> None:
-    """Write a bundle. Equal cells give equal bytes, so git sees a change only if there is one."""
+    if read_if_present(path) != (content := content_of(cells)):
+        with atomic(path) as file:
+            file.write(content)
+    _listings.clear()
+
+
+def content_of(cells: Mapping[str, Mapping[str, bytes]]) -> bytes:
+    """Equal cells give equal bytes, so git sees a change only if there is one."""
     members = {_INDEX: json.dumps({"format": FORMAT, "cells": sorted(cells)}, indent=0).encode()}
     # Files of one kind compress best when they follow each other.
     for name, id in sorted((name, id) for id, files in cells.items() for name in files):
         members[f"cells/{id}/{name}"] = cells[id][name]
+    return packed(members)
+
+
+def packed(members: Mapping[str, bytes]) -> bytes:
+    """Return a tar.xz of these files, in their order and with no date or owner."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:xz") as archive:
         for name, content in members.items():
             member = tarfile.TarInfo(name)
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
-    if read_if_present(path) != buffer.getvalue():
-        with atomic(path) as file:
-            file.write(buffer.getvalue())
-    _listings.clear()
+    return buffer.getvalue()
 
 
 def _listing(results: Path) -> dict[str, Path]:
@@ -108,8 +117,8 @@ def _members(path: Path) -> Iterator[Iterator[tuple[str, bytes]]]:
     def each(archive: tarfile.TarFile, stream: io.BufferedIOBase) -> Iterator[tuple[str, bytes]]:
         size = 0
         for member in archive:
-            if (size := size + member.size + tarfile.BLOCKSIZE) > _MAX_BYTES:
-                raise InputError(f"{path} holds more than the limit of {_MAX_BYTES // 2**30} GiB.")
+            if (size := size + member.size + tarfile.BLOCKSIZE) > MAX_BYTES:
+                raise InputError(f"{path} holds more than the limit of {MAX_BYTES // 2**30} GiB.")
             if member.isfile() and (file := archive.extractfile(member)):
                 yield member.name, file.read()
         stream.read(2**20)  # xz verifies its checksum at the end, after tar's padding.

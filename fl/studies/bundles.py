@@ -21,13 +21,8 @@ def write_bundle(
     Yield the path of each bundle that was written.
     """
     path = results / manifest["name"] / bundle.FILE
-    ids = {entry["id"] for entry in entries_of(manifest)} | _searched(path.with_name("runs.csv"))
-    before, cells, wanted = bundle.read(path) if path.exists() else {}, {}, set(arrays)
-    for folder in (cell_folder(results, id) for id in ids):
-        if (status := result_status(folder)) and status.state in FINISHED:
-            drawn = {folder.clients, folder.records, folder.answers} & wanted
-            names = {file.name for file in drawn} | set(before.get(folder.path.name, ()))
-            cells[folder.path.name] = _files(folder, names)
+    before = bundle.read(path) if path.exists() else {}
+    cells = finished_cells(results, manifest, arrays, before)
     for id in before.keys() - cells.keys():  # The study has dropped it, but nothing is lost.
         if not (folder := cell_folder(results, id)).result.exists():
             unpack(before[id], folder)
@@ -42,6 +37,24 @@ def write_bundle(
                 renewed = {id: _files(cell_folder(results, id), theirs[id]) for id in newer}
                 bundle.write(other, theirs | renewed)
                 yield other
+
+
+def finished_cells(
+    results: Path,
+    manifest: Mapping[str, Any],
+    arrays: Collection[Path],
+    before: bundle.Cells | None = None,
+) -> bundle.Cells:
+    """Read the study's cells that have a whole result, with `arrays` and the files of `before`."""
+    ids = {entry["id"] for entry in entries_of(manifest)}
+    ids |= _searched(results / manifest["name"] / "runs.csv")
+    cells, wanted = {}, set(arrays)
+    for folder in (cell_folder(results, id) for id in sorted(ids)):
+        if (status := result_status(folder)) and status.state in FINISHED:
+            drawn = {folder.clients, folder.records, folder.answers} & wanted
+            names = {file.name for file in drawn} | set((before or {}).get(folder.path.name, ()))
+            cells[folder.path.name] = _files(folder, names)
+    return cells
 
 
 def unpack(files: Mapping[str, bytes], folder: CellFolder) -> None:

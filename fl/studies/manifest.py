@@ -156,15 +156,20 @@ def check_replaces(record: RecordedStudy, study: Study, manifest: Mapping[str, A
 
 
 def manifest_files(results: Path, study: Study, manifest: dict[str, Any]) -> dict[Path, str]:
-    """Return study.json and its cache. A cell takes one line, which keeps diffs readable."""
+    """Return study.json and its cache."""
+    own = {results / manifest["name"] / FILE: manifest_text(manifest)}
+    return hints_file(results, study, manifest) | own
+
+
+def manifest_text(manifest: Mapping[str, Any]) -> str:
+    """A cell takes one line, which keeps diffs readable."""
     fields = [
         f'"{key}": [\n' + ",\n".join(map(json.dumps, value)) + "\n]"
         if isinstance(value, list)
         else f'"{key}": {json.dumps(value, default=str)}'
         for key, value in manifest.items()
     ]
-    text = "{\n" + ",\n".join(fields) + "\n}\n"
-    return hints_file(results, study, manifest) | {results / manifest["name"] / FILE: text}
+    return "{\n" + ",\n".join(fields) + "\n}\n"
 
 
 def find_manifests(results: Path) -> list[dict[str, Any]]:

@@ -36,6 +36,13 @@ def entry_statuses(results: Path, entries: Iterable[Mapping[str, Any]]) -> dict[
     return {id: entry_status(results, entry) for id, entry in by_id.items()}
 
 
+def is_current(results: Path, id: str) -> bool:
+    """Whether the cell has a result from the installed versions of the engine and its methods."""
+    if (result := cell_folder(results, id).readable_result()) is None:
+        return False
+    return entry_status(results, {"id": id, "fingerprint": result["fingerprint"]}).state in FINISHED
+
+
 def _as_installed(planned: Fingerprint) -> Fingerprint:
     """Return the fingerprint with the present versions of the engine and the installed methods."""
     methods = {**planned["methods"], "engine": str(identity.ENGINE_VERSION)}

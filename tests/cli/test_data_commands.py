@@ -1,31 +1,21 @@
 import json
-import sys
+import shlex
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from fl import data
-from fl.cli import main
 from fl.data import shared
+from fl.files import named_studies
+from fl.report.spec import check
 from fl.settings import registry
+from fl.settings.reading import read_yaml
 from fl.store.identity import Cell
+from fl.studies.manifest import manifest_of
+from fl.studies.study import read_study
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Run `fl` in a scratch folder. Returns what it printed, or its error."""
-    monkeypatch.chdir(tmp_path)
-
-    def command(*words):
-        monkeypatch.setattr(sys, "argv", ["fl", *map(str, words)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code or capsys.readouterr().out
-
-    return command
 
 
 def test_list_names_everything(command):
@@ -85,10 +75,35 @@ def test_init_copies_the_checkouts_files_and_overwrites_nothing(command):
     for file in (
         "Snakefile",
         "profiles/default/config.yaml",
-        "config/config.yaml",
         "slurm/config.yaml",
     ):
         assert Path("new", file).read_bytes() == (ROOT / file).read_bytes()
+    ours, theirs = (read_yaml(root / "config/config.yaml") for root in (ROOT, Path("new")))
+    assert theirs == ours | {"studies": ["starter"]}
     Path("new/config/config.yaml").write_text("mine")
     assert "Kept your own new/config/config.yaml" in command("init", "new")
     assert Path("new/config/config.yaml").read_text() == "mine"
+
+
+def test_a_new_project_has_one_study_and_knows_the_papers_by_name(command):
+    command("init", ".")
+    assert [path.name for path in Path("config/studies").iterdir()] == ["starter.yaml"]
+    with registry.apart():
+        study = read_study(named_studies()["starter"])
+        assert "starter" in {cell.settings.defense.name for cell in study.cells}
+        check(manifest_of(study))
+    assert named_studies()["fedgram"] == ROOT / "config/studies/fedgram.yaml"
+    assert {"starter", "fedgram", "xmam"} <= set(command("list", "studies").split())
+    Path("config/studies/xmam.yaml").touch()
+    assert named_studies()["xmam"] == Path("config/studies/xmam.yaml")
+
+
+@pytest.mark.parametrize("name", [file.stem for file in ROOT.glob("fl/cli/[a-z]*.py")])
+def test_help_has_an_example_and_no_backslash(command, name):
+    said = command(name, "--help")
+    usage, _, examples = said.partition("Example:\n")
+    assert "\\" not in said and "\b" not in said and examples.strip()
+    for line in examples.strip().splitlines():
+        words = shlex.split(line)
+        assert words[:2] == ["fl", name]
+        assert all(f"  {word} " in usage for word in words if word.startswith("--"))

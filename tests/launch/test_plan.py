@@ -154,8 +154,8 @@ def test_the_command_line_as_snakemake_hands_it_over(project):
     assert request.only == {"dataset": "mnist", "defense": "krum,xmam"}
     asked = read_section(request.slurm)[None]
     assert (asked.gpus, asked.qos, asked.account) == (0, None, "123")
-    files = request.study_files("all", {"fedgram": "f.yaml", "xmam": "x.yaml"})
-    assert [file.name for file in files] == ["f.yaml", "x.yaml"]
+    files = request.study_files("all", {"starter": "s.yaml", "xmam": "x.yaml"})
+    assert [file.name for file in files] == ["s.yaml"]
     with pytest.raises(InputError, match="Did you mean 'results_dir'"):
         read_workflow_config({"result_dir": "x"})
 

@@ -70,6 +70,11 @@ def test_ways_of_sending_that_cannot_work_are_refused(project, options, message)
     assert not project.results.exists()
 
 
+def test_a_new_project_plans_its_starter_and_a_shipped_study_by_name(project):
+    output = project.snakemake("-n", "all", "smoke")
+    assert "Study starter: 9 cells" in output and "Study smoke: 1 cell" in output
+
+
 @pytest.mark.parametrize("release", ["7a9f5a1", "6c40bf4c"])
 def test_an_earlier_project_is_told_in_one_line_how_to_go_on(project, release):
     parts = ("Snakefile", "workflow", "config", "profiles")

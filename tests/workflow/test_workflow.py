@@ -78,8 +78,8 @@ def test_a_bad_study_gives_one_message_and_no_job(project):
 
 def test_the_profile_alone_plans_the_listed_studies_as_gpu_jobs(project):
     config = project.root / "config" / "config.yaml"
-    assert "studies: [fedgram, xmam]" in config.read_text()
-    config.write_text(config.read_text().replace("[fedgram, xmam]", "[mine, my-own]"))
+    assert "studies: [starter]" in config.read_text()
+    config.write_text(config.read_text().replace("[starter]", "[mine, my-own]"))
     project.moody_study("a")
     for name in ("mine", "my-own"):
         shutil.copy(project.root / "mine.yaml", project.root / f"config/studies/{name}.yaml")

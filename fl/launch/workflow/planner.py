@@ -33,7 +33,7 @@ class PlanRequest(BaseModel):
 
     config: dict[str, Any]
     shipped: dict[str, str]
-    """The files in config/studies, by name."""
+    """The files in the project's and the package's config/studies, by name."""
     mode: Mode
     target: str | None
     """`all`, or one of those names."""

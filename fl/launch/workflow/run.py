@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from fl.errors import unknown
+from fl.files import named_studies
 
 if TYPE_CHECKING:
     from fl.launch.progress import Progress
@@ -46,7 +47,7 @@ class Run:
         self.id = uuid.uuid4().hex[:8]
         self.folder = Path(".snakemake/runs", self.id)
         self.results = Path(str(config.get("results_dir") or "results")).expanduser()
-        self.shipped = {p.stem: str(p) for p in sorted(Path("config/studies").glob("*.y*ml"))}
+        self.shipped = {name: str(path) for name, path in named_studies().items()}
         self.jobs: dict[str, dict[str, Any]] = {}
         """The arguments of each job, by `rule/name`. Its `needs` are the jobs before it."""
         self.default_resources: dict[str, Any] = {}
@@ -72,7 +73,7 @@ class Run:
         return str(self.folder / f"plan-{part}.json")
 
     def for_target(self, target: str) -> str:
-        """Plan `all` or a study in config/studies. Return the marker of its summary."""
+        """Plan `all` or a study by its name. Return the marker of its summary."""
         known = (i for i, part in enumerate(self._parts) if part["target"] == target)
         part = next(known, None)
         return str(self.folder / f"summary/{self._plan(target=target) if part is None else part}")

@@ -34,6 +34,7 @@ class FinishedCell:
     there and the cell has no value for the metric.
 
     Attributes:
+        id: The cell's id.
         labels: The true class of each test example.
         predictions: The class that the final model gives each test example.
         rounds: rounds.csv as a data frame, with a row for each round.
@@ -43,7 +44,7 @@ class FinishedCell:
     """
 
     def __init__(self, folder: CellFolder, result: Mapping[str, Any]) -> None:
-        self._folder = folder
+        self._folder, self.id = folder, folder.path.name
         self.metrics, self.settings = dict(result["metrics"]), dict(result["settings"])
 
     @property
