@@ -2,31 +2,34 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fl.files import atomic, write_json
-from fl.report.formats.latex import to_latex
-from fl.report.formats.markdown import to_markdown
+from fl.report.formats.latex import beside
+from fl.report.formats.latex_text import font_advice
 from fl.report.formats.spreadsheet import table_csv, to_csv
+from fl.report.formats.written import WrittenTable
 from fl.report.load.plugin_metrics import load_metrics
 from fl.report.load.rows import Row, read_rows
 from fl.report.load.summary import summary_records
+from fl.report.mending import training_command
+from fl.report.palette import with_styles
 from fl.report.published import scoreboard, scoreboard_files
 from fl.report.spec import APPENDIX, DEFAULT_TABLES, Report, read_report
 from fl.report.tables import tuning
-from fl.report.tables.layout import TableLayout, lay_out
-from fl.report.tables.names import Names, TypedNames
+from fl.report.tables.layout import lay_out
+from fl.report.tables.names import IDS, Names
 from fl.report.tables.subtables import subtables_of
 from fl.store.folder import CellFolder
 
 _RECORD = ".written.json"
 """The file that lists what earlier reports wrote into a folder, with a digest of each file."""
 
-
-Tables = dict[str, tuple[str, list[TableLayout]]]
-"""The title and the laid-out subtables of each table, by the table's name."""
+Files = dict[str, dict[str, bytes]]
+"""The contents of files, by the name of their table or figure and then by suffix."""
 
 
 def write_study(results: Path, manifest: Mapping[str, Any], *, figures: bool = True) -> str:
@@ -34,31 +37,37 @@ def write_study(results: Path, manifest: Mapping[str, Any], *, figures: bool = T
     folder = results / manifest["name"]
     load_metrics(results, manifest)
     report, rows = read_report(manifest), read_rows(results, manifest)
+    rows = with_styles(rows, [figure.of(rows) for figure in report.figures.values()])
     records = summary_records(rows)
-    _write(folder / "summary.csv", to_csv(records, list(records[0])).encode())
+    summary = to_csv(records, list(records[0]))
+    _write(folder / "summary.csv", summary.encode())
     changes = ", ".join(f"{k}={v}" for k, v in manifest.get("overrides", {}).items())
     title_suffix = f" (run with {changes})" if changes else ""
     title_suffix += (
         " (as it last ran; its file has changed since)" if manifest.get("outdated") else ""
     )
-    tables = _write_tables(folder / "tables", manifest, report, rows, title_suffix)
+    tables = _tables(manifest, report, rows, title_suffix)
+    files = {
+        name: {
+            "md": table.markdown.encode(),
+            "tex": table.latex.encode(),
+            "csv": table.csv.encode(),
+        }
+        for name, table in tables.items()
+    }
+    _write_files(folder, "tables", files)
     write_scoreboard(results)
     if figures:
-        from fl.report.figures import render
         from fl.report.html import to_html
 
-        files: dict[str, bytes] = {}
-        for name, figure in report.figures.items():
-            title = (figure.title or "") + title_suffix
-            titled = report.named(figure).model_copy(update={"title": title})
-            drawn = render(
-                titled, rows, ("png", "pdf", "tex"), report.published, (folder.name, name)
-            )
-            files |= {f"{name}.{kind}": content for kind, content in drawn.items()}
-        _replace_all(folder, "figures", {f"figures/{name}": data for name, data in files.items()})
-        pictures = {name: files[f"{name}.png"] for name in report.figures}
-        _write(folder / "report.html", to_html(manifest, report, rows, tables, pictures).encode())
-    return "\n".join(to_markdown(*table) for table in tables.values())
+        offered = _write_figures(folder, report, rows, title_suffix)
+        page = to_html(results, manifest, report, rows, tables, offered, summary)
+        _write(folder / "report.html", page.encode())
+    printed = [table.markdown for table in tables.values()]
+    lacking = {row.status for row in rows if not row.result}
+    if lacking and (command := training_command(results, manifest, "stale" in lacking)):
+        printed.append(f"To train the cells that have no current result, run:\n\n    {command}\n")
+    return "\n".join(printed)
 
 
 def drawn_arrays(results: Path, manifest: Mapping[str, Any]) -> list[Path]:
@@ -71,45 +80,68 @@ def drawn_arrays(results: Path, manifest: Mapping[str, Any]) -> list[Path]:
     return [file for file in files if CellFolder(file.parent).has(file)]
 
 
-def _write_tables(
-    folder: Path,
-    manifest: Mapping[str, Any],
-    report: Report,
-    rows: Sequence[Row],
-    title_suffix: str,
-) -> Tables:
-    tables: Tables = {}
-    files: dict[str, bytes] = {}
-
-    def add_files(
-        name: str, printed: list[TableLayout], csv: str, width: str | None = None
-    ) -> None:
-        title, label = tables[name][0], f"{folder.parent.name}:{name}"
-        files[f"{name}.md"] = to_markdown(*tables[name]).encode()
-        files[f"{name}.tex"] = to_latex(title, printed, label, width).encode()
-        files[f"{name}.csv"] = csv.encode()
-
+def _tables(
+    manifest: Mapping[str, Any], report: Report, rows: Sequence[Row], title_suffix: str
+) -> dict[str, WrittenTable]:
+    tables = {}
     for name, table in (report.tables or DEFAULT_TABLES).items():
-        subtables = subtables_of(table, rows, report.published)
+        typed = subtables_of(table, rows, report.published)
         optional = not report.tables and name != "accuracy"
-        if optional and not any(
-            entry.values for subtable in subtables for entry in subtable.entries
-        ):
+        if optional and not any(entry.values for one in typed for entry in one.entries):
             continue
-        title, names = (table.title or name) + title_suffix, Names(report.named(table).names)
-        tables[name] = title, [lay_out(subtable, decimals=table.decimals) for subtable in subtables]
-        printed = [lay_out(subtable, names, table.decimals) for subtable in subtables]
-        add_files(name, printed, table_csv(subtables), table.width)
+        printed = subtables_of(table, rows, report.published, Names(report.named(table).names))
+        tables[name] = WrittenTable(
+            (table.title or name) + title_suffix,
+            f"{manifest['name']}:{name}",
+            [lay_out(subtable, table.decimals) for subtable in typed],
+            [lay_out(subtable, table.decimals) for subtable in printed],
+            table_csv(typed),
+            printed,
+            table.width,
+        )
     if "searches" in manifest:
         records = tuning.appendix_records(manifest)
-        typed, printed = (
-            tuning.appendix_layouts(manifest, records, names)
-            for names in (TypedNames(), Names(report.names))
+        tables[APPENDIX] = WrittenTable(
+            tuning.TITLE + title_suffix,
+            f"{manifest['name']}:{APPENDIX}",
+            tuning.appendix_layouts(manifest, records, IDS),
+            tuning.appendix_layouts(manifest, records, Names(report.names)),
+            to_csv(records, tuning.FIELDS),
         )
-        tables[APPENDIX] = tuning.TITLE + title_suffix, typed
-        add_files(APPENDIX, printed, to_csv(records, tuning.FIELDS))
-    _replace_all(folder.parent, "tables", {f"tables/{name}": data for name, data in files.items()})
     return tables
+
+
+def _write_figures(folder: Path, report: Report, rows: Sequence[Row], title_suffix: str) -> Files:
+    """Write the figures, and return their files as the page offers them.
+
+    A download's name includes the study, so its LaTeX must ask for the PDF by that name.
+    """
+    from fl.report.figures import render
+    from fl.report.html import download_prefix
+
+    files, offered, prefix = {}, {}, download_prefix(folder.name)
+    for name, figure in report.figures.items():
+        titled = report.named(figure).model_copy(
+            update={"title": (figure.title or "") + title_suffix}
+        )
+        drawn = render(titled, rows, ("png", "pdf", "tex"), report.published, (folder.name, name))
+        own, downloaded = beside(f"{name}.pdf"), beside(f"{prefix}-figure-{name}.pdf")
+        files[name] = drawn
+        offered[name] = drawn | {"tex": drawn["tex"].replace(own.encode(), downloaded.encode())}
+    _write_files(folder, "figures", files)
+    return offered
+
+
+def _write_files(folder: Path, kind: str, files: Files) -> None:
+    """Write the study's `tables` or `figures`, and warn of text that pdflatex cannot print."""
+    named = {
+        f"{kind}/{name}.{suffix}": content
+        for name, formats in files.items()
+        for suffix, content in formats.items()
+    }
+    _replace_all(folder, kind, named)
+    if advice := font_advice("".join(formats["tex"].decode() for formats in files.values())):
+        print(f"Warning: in the {kind} of {folder.name}, {advice}", file=sys.stderr)
 
 
 def write_scoreboard(results: Path) -> None:

@@ -85,6 +85,13 @@ class Presentation(Selection):
     """The width in a paper of two columns. The default is a column, if the content fits."""
 
 
+class Significance(Strict):
+    """The key `test` of a table."""
+
+    against: str
+    """The defense against which every other entry is tested."""
+
+
 class Table(Presentation):
     rows: Annotated[Strings, Field(min_length=1)] = ("defense",)
     columns: Strings = ("attack",)
@@ -101,6 +108,18 @@ class Table(Presentation):
     """The columns of a leaderboard, by heading. They replace the attack axis and `metric`."""
     order: str | None = None
     """The measure by which rows are sorted, best first."""
+    test: Significance | None = None
+    marks: bool = True
+    """Whether entries that are not shown to be worse than the best get `≈` or `?`."""
+
+    @field_validator("test", mode="before")
+    @classmethod
+    def _read_test(cls, given: Any) -> Any:
+        if given is None or isinstance(given, Significance):
+            return given
+        if not isinstance(given, Mapping):
+            raise InputError("'test' names a defense, as in `test: {against: fedavg}`.")
+        return validated(Significance, given, "key of 'test'")
 
     @model_validator(mode="before")
     @classmethod
@@ -134,11 +153,12 @@ class Table(Presentation):
                 raise InputError(f"'{min(taken)}' has no place in a table with 'measures'.")
             if any(m.versus for m in self.measures.values()) and "defense" not in self.axes:
                 raise InputError("'versus' needs 'defense' among the rows or columns.")
-        needs = {"attack": self.worst, "defense": self.versus or self.published}
-        for axis in [axis for axis, needed in needs.items() if needed]:
-            if axis not in (*self.rows, *self.columns):
-                key = "worst" if axis == "attack" else "versus" if self.versus else "published"
+        needs = {"worst": "attack", **dict.fromkeys(("versus", "published", "test"), "defense")}
+        for key, axis in needs.items():
+            if getattr(self, key) and axis not in (*self.rows, *self.columns):
                 raise InputError(f"'{key}' needs '{axis}' among the rows or columns.")
+        if self.test and "seed" in self.axes:
+            raise InputError("'test' pairs the seeds of each entry, so 'seed' cannot be an axis.")
         if self.breaks is not None and not (self.versus and "malicious" in self.columns):
             raise InputError("'breaks' needs 'versus', and 'malicious' among the columns.")
         if self.breaks is not None and len(self.metric) > 1:
@@ -349,6 +369,8 @@ def check(manifest: Mapping[str, Any]) -> None:
             _check_names(selection, rows, axes, bool(manifest.get("overrides")))
             if isinstance(selection, Figure):
                 _check_figure(selection, selection.of(rows))
+            if isinstance(selection, Table) and not manifest.get("overrides"):
+                _check_test(selection, selection.of(rows))
         except InputError as error:
             raise InputError(f"Study {manifest['name']}, {place}: {error}") from None
         if not selection.of(rows):
@@ -381,6 +403,13 @@ def _check_names(selection: Selection, rows: list[Row], axes: set[str], overridd
         held = {row.axes[role] for row in rows}
         if not overridden and comparable(name) not in map(comparable, held):
             raise unknown(f"{role} of this study:", name, filter(None, held))
+
+
+def _check_test(table: Table, rows: list[Row]) -> None:
+    if table.test and rows:
+        labels = [label for (label,) in Arrangement(rows, table.axes).groups(["defense"])]
+        if comparable(table.test.against) not in map(comparable, labels):
+            raise unknown("defense of this table in 'test':", table.test.against, labels)
 
 
 def _check_figure(figure: Figure, rows: list[Row]) -> None:

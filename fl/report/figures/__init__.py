@@ -1,6 +1,7 @@
 """Declared figures, drawn with matplotlib."""
 
 import io
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -10,6 +11,7 @@ from PIL import Image
 
 from fl.report.figures import comparisons, curves, recorded, verdicts
 from fl.report.figures.figure_grid import FigureGrid
+from fl.report.figures.fonts import find_fonts
 from fl.report.formats.latex import figure_float
 from fl.report.load.rows import Row
 from fl.report.published import Paper
@@ -65,17 +67,30 @@ def render(
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Our own warning names the cure.
         grid, files = _figure_grid(figure, rows, own_paper), {}
+        lacking: set[str] = set()
         if "pdf" in formats:
             canvas = grid.finish(captioned=False)
+            lacking |= find_fonts(canvas)
             files["pdf"] = _saved(canvas, "pdf")
             width, height = canvas.get_size_inches()
-            file, label = f"figures/{names[1]}.pdf", ":".join(names)
-            tex = figure_float(file, grid.caption, label, (width, height), grid.remarks)
+            label = ":".join(names)
+            tex = figure_float(
+                f"{names[1]}.pdf", grid.caption, label, (width, height), grid.remarks
+            )
             files["tex"] = tex.encode()
         if "png" in formats:
-            files["png"] = _indexed(_saved(grid.finish(captioned=True), "png"))
+            canvas = grid.finish(captioned=True)
+            lacking |= find_fonts(canvas)
+            files["png"] = _indexed(_saved(canvas, "png"))
+    if lacking:
+        print(
+            f"Warning: the figure '{names[1]}' of {names[0]} shows boxes for "
+            f"{''.join(sorted(lacking))}, which no installed font has. Install one that does, such "
+            "as Noto Sans CJK for Chinese, Japanese and Korean, and run `fl report` again.",
+            file=sys.stderr,
+        )
     return {kind: files[kind] for kind in formats}
 
 

@@ -9,44 +9,46 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from fl.report.figures import palette
+from fl.report import palette
 from fl.report.figures.figure_grid import FigureGrid
-from fl.report.figures.palette import stroke
 from fl.report.load.metrics import METRICS
 from fl.report.load.rows import Row
+from fl.report.palette import stroke
 from fl.report.spec import Figure, Table
+from fl.report.tables.entries import TableEntry, describe_marks
 from fl.report.tables.layout import lay_out
 from fl.report.tables.names import Names, capitalised
 from fl.report.tables.notes import caveats, explanation
 from fl.report.tables.remark_lines import REMARK_SIGN
 from fl.report.tables.subtables import Subtable, subtables_of
 
-_HATCHES = ("", "///", "...", "xxx")
+_HATCHES = ("", "///", "...", "xxx", "\\\\\\", "---", "ooo", "|||")
 _DODGE_INCHES = 0.035, 0.2
 """How far apart the error bars at one x stand, and the most that they take together."""
 
 
 def _subtables(figure: Figure, rows: Sequence[Row]) -> list[Subtable]:
     table = Table(rows=figure.series, columns=figure.x, split=figure.panels, metric=(figure.shown,))
-    return subtables_of(table, figure.of(rows), plain=True)
+    return subtables_of(table, figure.of(rows), names=Names(figure.names), plain=True)
 
 
 def _notes(subtables: list[Subtable]) -> list[str]:
     entries = [
         replace(entry, unpoisoned=None) for subtable in subtables for entry in subtable.entries
     ]
-    axes = list(entries[0].key)
+    axes, names = list(entries[0].key), subtables[0].names
     warnings = [
         note
         for subtable in subtables
-        for note in caveats(subtable.arrangement, subtable.cells, axes)
+        for note in caveats(subtable.arrangement, subtable.cells, axes, names)
     ]
     if bounded := [entry for entry in entries if entry.is_lower_bound]:
         named = (
-            " ".join(entry.key[axis] for axis in axes if axis != "metric") for entry in bounded
+            " ".join(names.label(axis, entry.key[axis]) for axis in axes if axis != "metric")
+            for entry in bounded
         )
         warnings.append(f"Only lower bounds: {'; '.join(named)}.")
-    return explanation(entries) + warnings
+    return explanation(entries, names) + warnings
 
 
 def _numbers(subtable: Subtable, statistic: str) -> np.ndarray:
@@ -65,17 +67,18 @@ def _each_series(grid: FigureGrid, subtables: list[Subtable], draw: Callable[...
     """Draw every series in every panel, and fill in the titles, legend and notes.
 
     `draw(panel, subtable, place, number, highlighted)` draws one series and returns its legend
-    handle. `place` is the series' index in this panel, and `number` its index in the figure.
+    handle. `place` is the series' index in this panel, and `number` that of its style.
     """
     cells = subtables[0].arrangement.groups(subtables[0].rows)
-    series = list(cells)
+    styles = palette.series_styles(subtables[0].rows, list(cells.values()))
+    series = dict(zip(cells, styles, strict=True))
     handles = {}
     for panel, subtable in zip(grid.panels, subtables, strict=True):
         for place, key in enumerate(subtable.keys(subtable.rows)):
             handles[key] = draw(
-                panel, subtable, place, series.index(key), grid.is_highlighted(cells[key])
+                panel, subtable, place, series[key], grid.is_highlighted(cells[key])
             )
-        grid.set_title(panel, subtable.caption_in(grid.names), subtable.cells)
+        grid.set_title(panel, subtable.caption, subtable.cells)
     grid.legend = {grid.names.caption(subtables[0].rows, key): handles[key] for key in series}
     grid.notes = _notes(subtables)
 
@@ -111,8 +114,11 @@ def bars(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
     def draw(panel: Any, subtable: Subtable, place: int, number: int, highlighted: bool) -> Any:
         means = _numbers(subtable, "mean")
         width = 0.8 / len(means)
+        places = np.arange(means.shape[1]) - 0.4 + (place + 0.5) * width
+        for x, entry in zip(places, subtable.matrix()[place], strict=True):
+            _label_bar(panel, x, entry, palette.colour(number))
         return panel.bar(
-            np.arange(means.shape[1]) - 0.4 + (place + 0.5) * width,
+            places,
             means[place],
             width,
             yerr=np.nan_to_num(_numbers(subtable, "spread")[place]),
@@ -125,6 +131,24 @@ def bars(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
         )[0]
 
     return _cartesian(figure, rows, draw)
+
+
+def _label_bar(panel: Any, x: float, entry: TableEntry | None, colour: str) -> None:
+    """Say in a bar's place why it has no number, or on the bar which of its seeds went wrong."""
+    words = describe_marks(entry.cells) if entry else "not in the study"
+    if entry and entry.values and not words:
+        return
+    panel.text(
+        x,
+        0.03,
+        words or "n/a",
+        transform=panel.get_xaxis_transform(),
+        rotation=90,
+        ha="center",
+        va="bottom",
+        fontsize=6,
+        bbox={"facecolor": "white", "edgecolor": colour, "alpha": 0.85, "pad": 1, "linewidth": 0.6},
+    )
 
 
 def lines(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
@@ -181,7 +205,7 @@ def heatmap(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
     digits = 1 if figure.decimals is None else figure.decimals
     for panel, subtable, means in zip(grid.panels, subtables, every, strict=True):
         panel.imshow(means, cmap=palette.HEAT, vmin=0, vmax=top, aspect="auto")
-        body = lay_out(subtable, grid.names).body
+        body = lay_out(subtable).body
         for (row, column), mean in np.ndenumerate(means):
             table_cell = body[row][1][column]
             text, ink = table_cell.number, "black"
@@ -201,6 +225,6 @@ def heatmap(figure: Figure, rows: Sequence[Row]) -> FigureGrid:
             range(means.shape[1]), _ticks(subtable, grid.names), rotation=30, ha="right"
         )
         panel.set_yticks(range(len(body)), [" ".join(labels) for labels, _ in body])
-        grid.set_title(panel, subtable.caption_in(grid.names), subtable.cells)
+        grid.set_title(panel, subtable.caption, subtable.cells)
     grid.notes[:0] = [note.replace(" ± standard deviation", "") for note in _notes(subtables)]
     return grid

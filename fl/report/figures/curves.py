@@ -8,11 +8,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fl.report.figures.figure_grid import FigureGrid
-from fl.report.figures.palette import stroke
 from fl.report.load.axes import Arrangement, grouped, setting_of
 from fl.report.load.by_round import curve, missing_rounds_notes
 from fl.report.load.metrics import CURVES, METRICS, METRICS_OF_CURVE
 from fl.report.load.rows import Row
+from fl.report.palette import series_styles, stroke
 from fl.report.published import Match, Paper, unmatched
 from fl.report.spec import Figure
 from fl.report.tables.names import Names, capitalised
@@ -25,7 +25,8 @@ _LEVEL: dict[str, Any] = {"linewidth": 1, "dashes": (1, 1)}
 def curves(figure: Figure, rows: Sequence[Row], paper: Paper) -> FigureGrid:
     arrangement = Arrangement(figure.of(rows), figure.axes)
     outer = (*figure.panels, *arrangement.extra)
-    panels, series = arrangement.groups(outer), list(arrangement.groups(figure.series))
+    panels, series = arrangement.groups(outer), arrangement.groups(figure.series)
+    styles = dict(zip(series, series_styles(figure.series, [*series.values()]), strict=True))
     grid = FigureGrid(figure, len(panels), same_scale=True)
     caption = grid.names.caption
     counts, every, matches = set(), [], []
@@ -34,7 +35,7 @@ def curves(figure: Figure, rows: Sequence[Row], paper: Paper) -> FigureGrid:
         references = _references(figure, rows, outer, cells[0])
         drawn = [
             (caption(figure.series, key), own[key], stroke(index, grid.is_highlighted(own[key])))
-            for index, key in enumerate(series)
+            for key, index in styles.items()
             if key in own
         ]
         for index, (name, group) in enumerate(references.items()):
@@ -52,11 +53,11 @@ def curves(figure: Figure, rows: Sequence[Row], paper: Paper) -> FigureGrid:
             grid.blank(panel, "nothing to draw")
         elif figure.published:
             matches += _published(grid, panel, figure.shown, drawn[: len(own)], paper)
-        grid.notes += caveats(arrangement, cells, (*figure.series, *outer))
+        grid.notes += caveats(arrangement, cells, (*figure.series, *outer), grid.names)
     grid.notes += missing_rounds_notes(list(dict.fromkeys(every)))
     if figure.published:
         compared = [match for match in matches if not match.departures]
-        grid.notes += (paper.notes(compared) if compared else []) + unmatched(matches)
+        grid.notes += (paper.notes(compared, grid.names) if compared else []) + unmatched(matches)
     if seeds := " or ".join(map(str, sorted(counts - {0}))):
         grid.notes.insert(0, "One seed." if seeds == "1" else f"Mean and range of {seeds} seeds.")
     return grid

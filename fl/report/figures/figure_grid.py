@@ -15,9 +15,9 @@ from fl.report.load.axes import Arrangement, comparable
 from fl.report.load.cell_files import UnreadableFile
 from fl.report.load.rows import Row
 from fl.report.spec import Figure
+from fl.report.tables.circumstances import circumstances
 from fl.report.tables.entries import describe_marks
 from fl.report.tables.names import Names
-from fl.report.tables.notes import status_notes
 from fl.report.tables.remark_lines import REMARK_SIGN, remarks_on
 from fl.store.folder import CellFolder
 
@@ -111,13 +111,12 @@ class FigureGrid:
     def caption(self) -> str:
         title = (self.figure.title or "").strip()
         title += "." if title and not title.endswith((".", "?", "!")) else ""
-        return " ".join(
-            filter(None, dict.fromkeys([title, *self.notes, *status_notes(self._cells)]))
-        )
+        about_cells = circumstances(self._cells, self.figure.axes, self.names)
+        return " ".join(filter(None, dict.fromkeys([title, *self.notes, *about_cells])))
 
     @property
     def remarks(self) -> list[str]:
-        return remarks_on(self._cells, self.figure.axes)
+        return remarks_on(self._cells, self.figure.axes, self.names)
 
     def finish(self, captioned: bool) -> Canvas:
         """Add the legend and the caption, and return the matplotlib figure.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fl.report.figures.figure_grid import Arrays, FigureGrid, arrays_of, single_cells
-from fl.report.figures.palette import ATTACKER, HONEST
 from fl.report.load import cell_files
 from fl.report.load.rows import Row
+from fl.report.palette import ATTACKER, HONEST
 from fl.report.spec import Figure
 
 _SIDES = (("honest", HONEST, "o"), ("attacker", ATTACKER, "^"))

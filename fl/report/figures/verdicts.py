@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fl.report.figures.figure_grid import Arrays, FigureGrid, arrays_of, single_cells
-from fl.report.figures.palette import COLOURS, HONEST
 from fl.report.load import cell_files
 from fl.report.load.rows import Row
+from fl.report.palette import COLOURS, HONEST
 from fl.report.spec import Figure
 from fl.store.folder import RECORDED
 

@@ -2,10 +2,10 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fl.report.formats.latex_text import escape, font_advice
 from fl.report.tables.layout import EMPTY, TableCell, TableLayout
 from fl.report.tables.remark_lines import REMARK_SIGN
 
@@ -29,52 +29,6 @@ _FEW, _FLOATS = 3, 12
 
 So a file with more than `_FEW` floats starts a new page after every `_FLOATS`, and at its end.
 """
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
-_SPECIAL = {
-    **{char: "\\" + char for char in "&%$#_{}"},
-    **{char: f"{{{char}}}" for char in "[]*"},  # after a line break these would be its options
-    **{
-        char: f"$\\{name}$"
-        for char, name in zip(
-            "αβγδεζηθικλμνξπρστφχψω±≈×≥",
-            [*_GREEK.split(), "phi", "chi", "psi", "omega", "pm", "approx", "times", "geq"],
-            strict=True,
-        )
-    },
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "–": "--",
-    "—": "---",
-    "“": "``",
-    "”": "''",
-    "†": r"\dag{}",
-    "ß": r"\ss{}",
-    "ø": r"\o{}",
-    "ł": r"\l{}",
-}
-_ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"'}
-_ACCENTS |= {"\u030a": "r", "\u030c": "v", "\u0327": "c"}
-
-
-def escape(text: str) -> str:
-    """Turn text into ASCII that every LaTeX engine prints as that text.
-
-    A character for which we know no command is printed as its code point.
-    """
-    return "".join(map(_character, unicodedata.normalize("NFC", " ".join(text.split()))))
-
-
-def _character(char: str) -> str:
-    if char in _SPECIAL or " " <= char <= "~":
-        return _SPECIAL.get(char, char)
-    base, *accents = list(unicodedata.normalize("NFD", char))
-    if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
-        return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
-    return f"(U+{ord(char):04X})"
 
 
 def to_latex(
@@ -103,7 +57,12 @@ def to_latex(
         for last in {*range(_FLOATS, len(tables), _FLOATS), len(tables)}:
             tables[last - 1] += "\n\\clearpage"
     tables = tables or [f"{escape(title)}: {EMPTY}"]
-    return "\n\n".join([r"% Needs \usepackage{booktabs,graphicx}", *tables]) + "\n"
+    return _file(r"% Needs \usepackage{booktabs,graphicx}", "\n" + "\n\n".join(tables))
+
+
+def _file(header: str, body: str) -> str:
+    fonts = "\n% Some characters need xelatex or lualatex, and fontspec with a font that has them."
+    return f"{header}{fonts if font_advice(body) else ''}\n{body}\n"
 
 
 def _cut(layout: TableLayout, characters: int) -> list[TableLayout]:
@@ -129,15 +88,22 @@ def figure_float(
     kind = "figure" if inches[0] <= COLUMN_INCHES else "figure*"
     option = r"[height=0.75\textheight]" if inches[1] > _TALL_INCHES else ""
     lines = [
-        _FIGURE_HEADER,
         rf"\begin{{{kind}}}[tp]",
         r"\centering",
-        rf"{_FITTED}{{\includegraphics{option}{{{file}}}}}",
+        rf"{_FITTED}{{\includegraphics{option}{beside(file)}}}",
         rf"\caption{{{escape(caption)}}}{_label('fig', label)}",
         *map(_footnote, remarks),
         rf"\end{{{kind}}}",
     ]
-    return "\n".join(lines) + "\n"
+    return _file(_FIGURE_HEADER, "\n".join(lines))
+
+
+def beside(file: str) -> str:
+    """Return the argument that names a file in the folder of the .tex file that LaTeX is reading.
+
+    With `\\graphicspath` alone, two studies' figures of one name would both get the first picture.
+    """
+    return rf"{{\ifx\CurrentFilePath\empty\else\CurrentFilePath/\fi {file}}}"
 
 
 def _footnote(line: str) -> str:

@@ -6,14 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fl.report.tables.entries import MARKS, precisions
+from fl.report.tables.circumstances import attackers_knew
+from fl.report.tables.entries import MARKS, Comparison, precisions
 from fl.report.tables.subtables import Subtable
 
 _FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?(e[+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 _TABLE_FIELDS = (
     *("metric", "source", "versus", "mean", "sd", "n", "diverged", "missing", "failed", "stale"),
     *("rank", "remark", "precision_used", "damaged", "mixed", "remarks"),
-    *("unpoisoned", "lower_bound"),
+    *("unpoisoned", "lower_bound", "low", "high", "p", "test", "attackers_knew"),
 )
 
 
@@ -37,6 +38,13 @@ def _escape_formula(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
+def _test_in_words(test: Comparison) -> str:
+    return (
+        f"two-sided {test.method} against {test.against} on {test.pairs} seeds, "
+        f"Holm's correction for a family of {test.family}"
+    )
+
+
 def table_csv(subtables: Sequence[Subtable]) -> str:
     """Write a table as CSV, with a line for each entry."""
     axes = [
@@ -47,7 +55,7 @@ def table_csv(subtables: Sequence[Subtable]) -> str:
         for entry in filter(None, (entry for row in subtable.matrix() for entry in row)):
             if "source" in entry.key and entry.source == "ours":
                 continue  # The first subtable already has this entry.
-            marks = entry.marks
+            marks, (low, high) = entry.marks, entry.interval or (None, None)
             records.append(
                 {
                     **entry.key,
@@ -65,6 +73,11 @@ def table_csv(subtables: Sequence[Subtable]) -> str:
                     "remarks": "\n".join(entry.remarks),
                     "unpoisoned": entry.unpoisoned,
                     "lower_bound": entry.is_lower_bound or None,
+                    "low": low,
+                    "high": high,
+                    "p": entry.comparison and entry.comparison.p,
+                    "test": entry.comparison and _test_in_words(entry.comparison),
+                    "attackers_knew": attackers_knew(entry.cells),
                 }
             )
     return to_csv(records, [*axes, *_TABLE_FIELDS])

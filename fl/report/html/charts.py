@@ -6,8 +6,10 @@ from functools import cache
 
 import numpy as np
 
+from fl.report.load.axes import grouped
 from fl.report.load.by_round import curve
 from fl.report.load.rows import Row
+from fl.report.palette import series_styles
 from fl.report.tables.entries import describe_marks
 from fl.report.tables.subtables import Subtable
 
@@ -49,21 +51,23 @@ class Charts:
         The list is empty if no chart has a line.
         """
         metric = "accuracy" if subtable.entries[0].metric == "final_accuracy" else "attack_success"
-        charts = []
+        charts, styles, label = [], defense_styles(subtable), subtable.names.label
         for column in zip(*subtable.matrix(), strict=True):
-            entries = {series: entry for series, entry in enumerate(column) if entry}
-            cells = [row for entry in entries.values() for row in entry.cells]
+            entries = list(filter(None, column))
+            cells = [row for entry in entries for row in entry.cells]
             rounds = _length(cells)
             lines = [
-                Polyline(series, entry.key["defense"], points)
-                for series, entry in entries.items()
+                Polyline(
+                    styles[entry.key["defense"]], label("defense", entry.key["defense"]), points
+                )
+                for entry in entries
                 if entry.values and (points := self._polyline(entry.cells, metric, rounds))
             ]
-            attack, marks = next(iter(entries.values())).key["attack"], describe_marks(cells)
+            attack, marks = label("attack", entries[0].key["attack"]), describe_marks(cells)
             charts.append(Chart(f"{attack} [{marks}]" if marks else attack, rounds, lines))
         return charts if any(chart.lines for chart in charts) else []
 
-    def of_entry(self, title: str, cells: tuple[Row, ...]) -> Chart:
+    def of_entry(self, cells: tuple[Row, ...]) -> Chart:
         """Return an entry's chart, with a line for each metric that was measured by round."""
         rounds, results = _length(cells), [row.result for row in cells if row.result]
         lines = [
@@ -72,7 +76,7 @@ class Charts:
             if any(result["metrics"][stored] is not None for result in results)
             and (points := self._polyline(cells, metric, rounds))
         ]
-        return Chart(title, rounds, lines)
+        return Chart("", rounds, lines)
 
     def _polyline(self, cells: tuple[Row, ...], metric: str, rounds: int) -> str:
         found = self._curve(cells, metric)
@@ -82,6 +86,15 @@ class Charts:
         shown = np.linspace(0, count - 1, np.clip(count, 2, self._points)).round().astype(int)
         pairs = zip(found.rounds[shown] * 1000 / rounds, 1000 - found.mean[shown] * 10, strict=True)
         return " ".join(f"{x:.0f},{y:.0f}" for x, y in pairs)
+
+
+def defense_styles(subtable: Subtable) -> dict[str, int]:
+    """Return the style of each defense's curves by its label. It is the same as in figures."""
+    cells = {
+        label: [row for entry in entries for row in entry.cells]
+        for label, entries in grouped(subtable.entries, lambda entry: entry.key["defense"]).items()
+    }
+    return dict(zip(cells, series_styles(["defense"], list(cells.values())), strict=True))
 
 
 def _length(cells: Sequence[Row]) -> int:

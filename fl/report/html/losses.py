@@ -7,6 +7,7 @@ from statistics import fmean
 from fl.report.load.axes import grouped, setting_of
 from fl.report.load.rows import ROLES, Row
 from fl.report.tables.entries import TableEntry, mixed
+from fl.report.tables.names import Names
 
 _INCIDENTAL = (*ROLES, "backdoor", "record", "eval_every")
 
@@ -17,8 +18,6 @@ class Losses:
 
     against: str
     """Words for what the cells are compared with, such as `the oracle`."""
-    controlled: bool
-    """False if the study has no control, so that the table's best entry is used instead."""
     by_cell: dict[str, float]
 
     def of(self, entry: TableEntry) -> float | None:
@@ -29,7 +28,8 @@ class Losses:
 class Controls:
     """A study's finished runs with the oracle or with no attack."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[Row], names: Names) -> None:
+        self._names = names
         finished = [row for row in rows if row.result]
         oracles = (row for row in finished if row.axes["defense"] == "oracle")
         clean = (row for row in finished if row.axes["attack"] == "none")
@@ -44,17 +44,17 @@ class Controls:
         cells = [row for entry in entries for row in entry.cells if row.result]
         kinds: dict[str, Callable[[Row], list[Row]]] = {
             "the oracle": self._oracle,
-            "unattacked fedavg": self._fedavg,
+            f"unattacked {self._names.label('defense', 'fedavg')}": self._fedavg,
             "its unattacked run": self._own,
         }
         for against, find in kinds.items():
             found = {row: find(row) for row in cells}
             if all(len(c) == 1 and not mixed([row, *c]) for row, c in found.items()):
                 lost = {row.id: _accuracy(c[0]) - _accuracy(row) for row, c in found.items()}
-                return Losses(against, True, lost)
+                return Losses(against, lost)
         best = max((entry.mean for entry in entries if entry.mean is not None), default=0.0)
         lost = {row.id: best - _accuracy(row) for row in cells}
-        return Losses("the table's best entry", False, lost)
+        return Losses("the table's best entry", lost)
 
     def _oracle(self, row: Row) -> list[Row]:
         """Find the oracle's run under the same attack, or else under any attack.

@@ -1,18 +1,26 @@
-"""The defense-by-attack tables at the top of the page, which every study gets without asking."""
+"""The heat maps of defenses by attacks, which every study's page gets without asking."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
-from fl.report.html.answer import answer
+from fl.report.formats.spreadsheet import table_csv
+from fl.report.formats.written import WrittenTable
+from fl.report.html.charts import defense_styles
 from fl.report.html.losses import Controls, Losses
+from fl.report.html.page_tables import PagePart
+from fl.report.load.axes import grouped
 from fl.report.load.by_round import missing_rounds_notes
 from fl.report.load.rows import Row
-from fl.report.spec import Report, Table
+from fl.report.palette import COLOURS, colour
+from fl.report.spec import Table
 from fl.report.tables import derived
+from fl.report.tables.circumstances import attacked
 from fl.report.tables.entries import TableEntry
-from fl.report.tables.layout import TableLayout, lay_out
-from fl.report.tables.subtables import Subtable, subtables_of
+from fl.report.tables.layout import lay_out
+from fl.report.tables.names import Names
+from fl.report.tables.subtables import Subtable, subtables_of, with_notes
 
 _LOSS_STEPS = (1, 3, 7, 15, 30)
 _SUCCESS_STEPS = (10, 25, 50, 75, 90)
@@ -21,20 +29,40 @@ _SUCCESS_STEPS = (10, 25, 50, 75, 90)
 @dataclass(frozen=True, eq=False)
 class Overview:
     subtable: Subtable
-    heat: TableLayout
+    written: WrittenTable
     """The table as it is shown, with a worst-case column if there are several attacks."""
     losses: Losses | None
     """The accuracy lost, which decides the shades. It is None in a table of attack success."""
-    notes: list[str]
 
     @property
-    def title(self) -> str:
-        what = self.subtable.entries[0].key["metric"].capitalize()
-        return f"{what}: {self.subtable.caption}" if self.subtable.caption else what
+    def part(self) -> PagePart:
+        return PagePart.of(self.written.subtables[0], self.written.printed[0])
 
     @property
-    def answer(self) -> str:
-        return answer(self.subtable, self.losses)
+    def curves(self) -> dict[int, str]:
+        """The name of each defense, by the style of its curves."""
+        styles, label = defense_styles(self.subtable), self.subtable.names.label
+        return {styles[own]: label("defense", own) for (own,) in self.subtable.keys(["defense"])}
+
+    @property
+    def first_curves(self) -> list[int]:
+        """The styles that are drawn before the reader has chosen any.
+
+        If there are more defenses than colours, each colour goes to one of them: to the best, then
+        to FedAvg and the oracle, and then to the next best.
+        """
+        styles = defense_styles(self.subtable)
+        if len(styles) <= len(COLOURS):
+            return list(styles.values())
+        worst = {
+            label: min((e.signed_mean(e.values) for e in row if e.values), default=-inf)
+            for label, row in grouped(self.subtable.entries, lambda e: e.key["defense"]).items()
+        }
+        ranked = sorted(worst, key=lambda label: (label in derived.CONTROLS, -worst[label]))
+        by_colour: dict[str, int] = {}
+        for label in (ranked[0], *sorted(styles.keys() & {"fedavg", "oracle"}), *ranked):
+            by_colour.setdefault(colour(styles[label]), styles[label])
+        return list(by_colour.values())
 
     @property
     def scale(self) -> str:
@@ -56,45 +84,31 @@ class Overview:
         return None if harm is None else bisect_right(self.steps, round(100 * harm, 9))
 
 
-def overviews(rows: Sequence[Row]) -> list[Overview]:
+def overviews(study: str, rows: Sequence[Row], names: Names) -> list[Overview]:
+    """Return each grid's heat maps of accuracy and, where it was measured, of attack success.
+
+    Grids without any attack come last.
+    """
     grids = list(dict.fromkeys(grid for row in rows for grid in row.grids))
-    controls, found = Controls(rows), []
+    grids.sort(key=lambda grid: not attacked(row for row in rows if grid in row.grids))
+    controls, found = Controls(rows, names), list[Overview]()
     for grid in grids:
+        where = f" in the grid “{names.label('grid', grid)}”" if len(grids) > 1 else ""
         for metric in ("final_accuracy", "attack_success"):
-            for subtable in subtables_of(Table(grid=(grid,), metric=(metric,)), rows, plain=True):
-                accuracy = metric == "final_accuracy"
+            table, accuracy = Table(grid=(grid,), metric=(metric,)), metric == "final_accuracy"
+            for subtable in subtables_of(table, rows, names=names, plain=True):
                 if accuracy or any(entry.values for entry in subtable.entries):
-                    if len(grids) > 1:
-                        subtable = replace(subtable, labels={"grid": grid, **subtable.labels})
-                    found.append(
-                        _overview(subtable, controls.losses(subtable.entries) if accuracy else None)
-                    )
+                    written = _written(subtable, where, f"{study}:overview-{len(found) + 1}")
+                    losses = controls.losses(subtable.entries) if accuracy else None
+                    found.append(Overview(subtable, written, losses))
     return found
 
 
-def behind_leaderboards(
-    shown: Sequence[Overview], report: Report, rows: Sequence[Row]
-) -> list[Overview]:
-    """Return the overviews whose numbers a declared leaderboard uses.
-
-    Those of the measure that orders the leaderboard come first.
-    """
-    found = []
-    for table in report.tables.values():
-        for heading in sorted(table.measures, key=lambda heading: heading != table.order):
-            measure = table.measures[heading]
-            cells = set(measure.of(table.of(rows)))
-            found += [
-                one
-                for one in shown
-                if one.subtable.entries[0].metric == measure.metric
-                and cells >= set(one.subtable.cells)
-            ]
-    return list(dict.fromkeys(found))
-
-
-def _overview(subtable: Subtable, losses: Losses | None) -> Overview:
+def _written(subtable: Subtable, where: str, label: str) -> WrittenTable:
+    title = subtable.entries[0].key["metric"].capitalize() + where
+    title += f": {subtable.caption}" if subtable.caption else ""
     attacks = {entry.key["attack"] for entry in subtable.entries if entry.values} - {"none"}
     cases, notes = derived.worst_cases(subtable.entries) if len(attacks) > 1 else ([], [])
-    heat = lay_out(replace(subtable, entries=subtable.entries + cases))
-    return Overview(subtable, heat, losses, notes + missing_rounds_notes(subtable.cells))
+    notes += missing_rounds_notes(subtable.cells)
+    shown = with_notes(replace(subtable, labels={}, entries=subtable.entries + cases, notes=notes))
+    return WrittenTable(title, label, [], [lay_out(shown)], table_csv([shown]), [shown])

@@ -168,17 +168,19 @@ class Arrangement:
         return self._ranks[axis]
 
     def hidden_differences(
-        self, rows: Sequence[Row], stated: Sequence[str]
+        self, rows: Sequence[Row], stated: Sequence[str], printed: Callable[[str, str], str]
     ) -> dict[str, list[str]]:
         """Find the settings in which these rows differ, although no stated axis or label shows it.
 
-        Returns the values of each such setting.
+        Returns the values of each such setting. `printed(role, label)` gives a method's name.
         """
         silent = [axis for axis in self._plain if axis not in (*stated, "watch", "record")]
         if any(row.searched_attack for row in rows):
             # Beside a searched grid, a cell with no attack is given `malicious: 0`.
             silent = [axis for axis in silent if axis not in ("attack", "malicious")]
         found = {axis: [self.label(row, axis) for row in rows] for axis in silent}
+        for role in found.keys() & ROLES:
+            found[role] = [printed(role, label) for label in found[role]]
         if "beta" in found and "partition" in stated:
             found["beta"] = [text(b) for row in rows if not isinstance(b := row.axes["beta"], str)]
         if "dp" in found and any(axis.startswith("dp.") for axis in stated):
@@ -187,6 +189,6 @@ class Arrangement:
             parameters = [a for a in self._varying if a.startswith(f"{role}.") and a not in stated]
             for label, group in grouped(rows, partial(self.label, axis=role)).items():
                 for axis in parameters:
-                    name = f"{axis[len(role) + 1 :]} of {label}"
+                    name = f"{axis[len(role) + 1 :]} of {printed(role, label)}"
                     found[name] = [text(row.axes.get(axis)) for row in group]
         return {k: list(dict.fromkeys(v)) for k, v in found.items() if len(set(v)) > 1}

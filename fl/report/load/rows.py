@@ -64,6 +64,12 @@ class Row:
     """In a `searched` grid, the label of the cell's attack, which `axes` leaves out."""
     tuned: bool = False
     """Whether tuning chose some of its settings. `axes` leaves out their values."""
+    cause: str = ""
+    """Why the cell has failed, or is stale or damaged."""
+    round: int = 0
+    """The number of rounds that it has trained."""
+    style: int | None = None
+    """The number of its defense's colour and dashes in all figures of the study."""
 
     @property
     def seed(self) -> int:
@@ -219,6 +225,7 @@ def _read(results: Path, planned: Row, cell: Mapping[str, Any], with_rounds: boo
     state = entry_status(results, cell)
     status = "missing" if state.state in ("running", "queued") else state.state
     row = replace(planned, status=status, folder=cell_folder(results, planned.id))
+    row = replace(row, round=state.round, cause="" if status == "missing" else state.cause or "")
     if state.result is None or status not in FINISHED:
         return row
     result = {"settings": cell["settings"], **state.result}

@@ -8,6 +8,15 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fl.report.load.rows import Row
+from fl.report.tables.names import Names
+
+TOLERANCE = 2
+"""A figure counts as reproduced if our result is within this many points of it."""
+
+
+def is_miss(points: float) -> bool:
+    """Whether a difference from a published figure is too large for a reproduction."""
+    return abs(points) > TOLERANCE + 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +56,7 @@ class Paper(Protocol):
     def match(self, row: Row, metric: str) -> Match | None:
         """Return the nearest figure, or None if none has this metric, attack and defense."""
 
-    def notes(self, matches: Sequence[Match]) -> list[str]:
+    def notes(self, matches: Sequence[Match], names: Names) -> list[str]:
         """Return what a reader must know to compare these cells with these figures."""
 
 

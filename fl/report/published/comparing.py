@@ -6,8 +6,9 @@ from statistics import fmean
 
 from fl.report.load.axes import ABSENT, grouped, setting_of
 from fl.report.load.metrics import METRICS
-from fl.report.published import Match, Paper, unmatched
+from fl.report.published import TOLERANCE, Match, Paper, is_miss, unmatched
 from fl.report.tables.entries import TableEntry, cells_of, mixed
+from fl.report.tables.names import Names
 
 AGREEMENT = "rank agreement (τ)"
 DISTANCE = "mean absolute difference"
@@ -34,15 +35,25 @@ class Pair:
         """Whether the pair is used in the measures of agreement."""
         return bool(self.ours.values) and not self.match.reading
 
+    @property
+    def distance(self) -> float:
+        return abs(fmean(self.ours.values.values()) - self.theirs)
 
-def paired(entries: Sequence[TableEntry], paper: Paper) -> tuple[list[Pair], list[str]]:
+    @property
+    def misses(self) -> bool:
+        return self.counts and is_miss(100 * self.distance)
+
+
+def paired(
+    entries: Sequence[TableEntry], paper: Paper, names: Names
+) -> tuple[list[Pair], list[str]]:
     """Pair the entries with the paper's figures of the same setting.
 
     Returns the pairs and notes.
     """
     found = [Pair(e, match) for e in entries if (match := paper.match(e.cells[0], e.metric))]
     pairs = [pair for pair in found if not pair.match.departures]
-    notes = paper.notes([pair.match for pair in pairs]) if pairs else []
+    notes = paper.notes([pair.match for pair in pairs], names) if pairs else []
     if any(pair.match.reading for pair in pairs):
         notes.append(READINGS)
     return pairs, notes + unmatched([pair.match for pair in found])
@@ -56,13 +67,14 @@ def side_by_side(pairs: Sequence[Pair]) -> list[TableEntry]:
         ours, figure = pair.ours, pair.match.figure
         if figure in read_twice:
             reading = pair.match.reading
-            ours = replace(ours, remark=f"reading: {reading}" if reading else "default reading")
+            remark = f"reading: {reading}" if reading else "default reading"
+            ours = replace(ours, remark=remark, is_other_reading=bool(reading))
         sd = None if figure.sd is None else figure.sd / 100
         gaps = {seed: value - pair.theirs for seed, value in ours.values.items()}
         for entry in (
             ours,
             TableEntry(ours.key, ours.metric, {0: pair.theirs}, source="paper", published_sd=sd),
-            replace(ours, values=gaps, source="difference"),
+            replace(ours, values=gaps, source="difference", rank="miss" if pair.misses else ""),
         ):
             entries.append(replace(entry, key=ours.key | {"source": entry.source}))
     return entries
@@ -97,6 +109,12 @@ def agreement(pairs: Sequence[Pair], label: str) -> tuple[list[TableEntry], list
             )
         )
     notes = [_TAU] if taus else []
+    if counted:
+        notes.insert(
+            0,
+            f"A miss is over {TOLERANCE} points from the paper's figure. Misses: "
+            f"{sum(pair.misses for pair in counted)} of {len(counted)}.",
+        )
     alike = grouped(counted, lambda pair: (pair.ours.metric, pair.match.protocol))
     for (metric, protocol), group in alike.items():
         what = METRICS[metric].label + (f" under the {protocol} protocol" if protocol else "")
@@ -109,7 +127,7 @@ def agreement(pairs: Sequence[Pair], label: str) -> tuple[list[TableEntry], list
 
 
 def _distance(pairs: Sequence[Pair]) -> float:
-    return fmean(abs(fmean(pair.ours.values.values()) - pair.theirs) for pair in pairs)
+    return fmean(pair.distance for pair in pairs)
 
 
 def _across_defenses(entry: TableEntry) -> tuple[tuple[str, str], ...]:

@@ -13,6 +13,7 @@ from fl.files import SHIPPED
 from fl.report.load.axes import grouped, named, text
 from fl.report.load.rows import Row, flatten
 from fl.report.published import Match, Printed
+from fl.report.tables.names import IDS, Names
 from fl.store.identity import Cell
 
 PROTOCOLS = ("standard", "authors")
@@ -38,7 +39,7 @@ class FedGraMPaper:
         found = [match_figure(row, f) for f in figures if self.table in (None, int(f.source))]
         return min(found, key=lambda match: len(match.departures), default=None)
 
-    def notes(self, matches: Sequence[Match]) -> list[str]:
+    def notes(self, matches: Sequence[Match], names: Names) -> list[str]:
         protocols = " and ".join(sorted({match.protocol for match in matches}))
         notes = [
             f"Paper: the figures of the FedGraM paper. Ours: its setting, {protocols} protocol."
@@ -48,10 +49,13 @@ class FedGraMPaper:
                 "A cell's settings decide its protocol here, and some are labelled otherwise."
             )
         notes += evaluation_notes(matches)
-        for cause, concerned in causes(matches).items():
+        for cause, concerned in causes(matches, names).items():
             notes.append(f"Not expected to agree ({', '.join(concerned)}): {cause}")
         for figure in dict.fromkeys(match.figure for match in matches if match.figure.note):
-            place = "{defense} under {attack} at beta={beta}".format_map(figure.settings)
+            shown = (
+                names.alone(key, figure.settings[key]) for key in ("defense", "attack", "beta")
+            )
+            place = "{} under {} at {}".format(*shown)
             notes.append(f"The paper's table {figure.source}, {place}: {figure.note}.")
         return notes
 
@@ -68,14 +72,16 @@ def evaluation_notes(matches: Sequence[Match]) -> list[str]:
     )
 
 
-def causes(matches: Sequence[Match]) -> dict[str, list[str]]:
+def causes(matches: Sequence[Match], names: Names = IDS) -> dict[str, list[str]]:
     """Return the known causes of differences that apply, each with the methods that it affects."""
     found: dict[str, dict[str, None]] = {}
     for known in _notes()["differences"]:
         for match in matches:
             if _holds(known["when"], {**match.figure.settings, "protocol": match.protocol}):
                 roles = [role for role in ("attack", "defense") if role in known["when"]]
-                methods = " against ".join(match.figure.settings[role] for role in roles)
+                methods = " against ".join(
+                    names.label(role, match.figure.settings[role]) for role in roles
+                )
                 found.setdefault(known["cause"], {})[methods or match.protocol] = None
     return {cause: list(methods) for cause, methods in found.items()}
 

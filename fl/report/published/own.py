@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fl.errors import InputError, unknown
-from fl.report.load.axes import ABSENT, comparable, named, text
+from fl.report.load.axes import ABSENT, comparable, text
 from fl.report.load.metrics import BUILT_IN, METRICS
 from fl.report.load.rows import ROLES, Row
 from fl.report.published import Match, Printed
+from fl.report.tables.names import Names
 from fl.settings import registry
 from fl.settings.values import spelling
 
@@ -70,7 +71,7 @@ class OwnFigures:
             )
         return found[nearest[0]] if nearest else None
 
-    def notes(self, matches: Sequence[Match]) -> list[str]:
+    def notes(self, matches: Sequence[Match], names: Names) -> list[str]:
         figures = list(dict.fromkeys(match.figure for match in matches))
         sources = "; ".join(dict.fromkeys(figure.source for figure in figures if figure.source))
         notes = [
@@ -80,15 +81,15 @@ class OwnFigures:
         if all(figure.percent <= 1 for figure in self.figures.values()):
             notes.append("No figure in it is above 1, yet they are read as percent, not fractions.")
         for note in dict.fromkeys(figure.note for figure in figures if figure.note):
-            concerned = [self._name(figure) for figure in figures if figure.note == note]
+            concerned = [self._name(figure, names) for figure in figures if figure.note == note]
             whom = "" if len(concerned) == len(figures) else f" on {'; '.join(concerned)}"
             notes.append(f"Its note{whom}: {note.removesuffix('.')}.")
         return notes
 
-    def _name(self, figure: Printed) -> str:
+    def _name(self, figure: Printed, names: Names) -> str:
         """Name a figure by the settings in which the file's figures differ."""
         words = [
-            named(key, value)
+            names.alone(key, value)
             for key, value in figure.settings.items()
             if any(other.settings.get(key) != value for other in self.figures.values())
         ]

@@ -9,15 +9,12 @@ from typing import Any
 from fl.errors import InputError
 from fl.report.load.axes import grouped
 from fl.report.load.rows import Row, flatten, read_rows
-from fl.report.published import Match, Printed, fedgram
+from fl.report.published import Match, Printed, fedgram, is_miss
 from fl.report.tables.entries import TableEntry
 from fl.store.folder import CellFolder, cell_folder, cell_ids
 from fl.store.status import FINISHED
 from fl.studies.recorded import read_recorded, study_names
 from fl.studies.status import entry_status
-
-TOLERANCE = 2
-"""A figure counts as reproduced if our result is within this many points of it."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class Reproduction:
 
     @property
     def within(self) -> bool:
-        return self.difference is not None and abs(self.difference) <= TOLERANCE + 1e-9
+        return self.difference is not None and not is_miss(self.difference)
 
 
 def distinct_figures() -> set[Printed]:

@@ -8,11 +8,11 @@ from fl.report.formats.markdown import to_markdown
 from fl.report.formats.spreadsheet import to_csv
 from fl.report.load.axes import grouped
 from fl.report.load.metrics import METRICS
-from fl.report.published import fedgram
-from fl.report.published.scoreboard import TOLERANCE, Reproduction, distinct_figures
+from fl.report.published import TOLERANCE, fedgram
+from fl.report.published.scoreboard import Reproduction, distinct_figures
+from fl.report.tables.circumstances import attackers_knew, circumstances
 from fl.report.tables.entries import cells_of, precisions
 from fl.report.tables.layout import TableCell, TableLayout, table_cell_of
-from fl.report.tables.notes import status_notes
 from fl.report.tables.remark_lines import remarks_on
 
 FILES = ("scoreboard.md", "scoreboard.tex", "scoreboard.csv")
@@ -94,7 +94,7 @@ def _counts(scores: Sequence[Reproduction]) -> TableLayout:
     matches = [match for score in scores if score.counted for match in score.matches]
     notes += [f"Some cells: {note}" for note in fedgram.evaluation_notes(matches)]
     cells = cells_of(score.ours for score in scores if score.counted)
-    notes += status_notes(cells)
+    notes += circumstances(cells, fedgram.NAMING)
     return TableLayout(
         "counts", ("protocol",), headers, body, " ".join(notes), remarks_on(cells, fedgram.NAMING)
     )
@@ -140,7 +140,7 @@ def _listing(
         (*_RUN, "metric", "protocol"),
         [(header,) for header in (headers if explained else headers[:-1])],
         body,
-        " ".join(notes + status_notes(cells)),
+        " ".join(notes + circumstances(cells, fedgram.NAMING)),
         lines + remarks_on(cells, fedgram.NAMING),
     )
 
@@ -179,4 +179,5 @@ def _record(score: Reproduction) -> dict[str, Any]:
         "cells": " ".join(row.id for row in rows),
         "mixed": ours.mixed,
         "remarks": "\n".join(ours.remarks),
+        "attackers_knew": attackers_knew(rows),
     }

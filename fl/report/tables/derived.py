@@ -7,13 +7,14 @@ from fl.report.load.axes import ABSENT, comparable, grouped, setting_of
 from fl.report.load.metrics import METRICS
 from fl.report.spec import Measure
 from fl.report.tables.entries import TableEntry, minus, ranks, worst
+from fl.report.tables.names import Names
 from fl.store.status import FINISHED
 
 CONTROLS = ("oracle", "random_drop", "server_only")
 WORST = "worst case"
 
 
-def _other_labels(entry: TableEntry, *axes: str) -> tuple[str, ...]:
+def other_labels(entry: TableEntry, *axes: str) -> tuple[str, ...]:
     """Return the entry's labels along all axes but these and their parameters."""
     return tuple(
         label
@@ -31,7 +32,9 @@ def _attack_of(entry: TableEntry) -> str:
     return " ".join(label for label in labels if label != ABSENT)
 
 
-def differences(entries: Sequence[TableEntry], name: str) -> tuple[list[TableEntry], list[str]]:
+def differences(
+    entries: Sequence[TableEntry], name: str, names: Names
+) -> tuple[list[TableEntry], list[str]]:
     """Subtract the named defense's entry from each other entry. Returns the entries and notes.
 
     If that defense ran under only one attack, that run is subtracted under every attack. This suits
@@ -39,25 +42,26 @@ def differences(entries: Sequence[TableEntry], name: str) -> tuple[list[TableEnt
     """
     controls = [entry for entry in entries if _uses_method(entry, "defense", name)]
     others = [entry for entry in entries if not _uses_method(entry, "defense", name)]
-    apart, notes = ["defense"], []
+    apart, notes, shown = ["defense"], [], names.label("defense", name)
     attacks = set(map(_attack_of, controls))
     if len(attacks) == 1 and set(map(_attack_of, others)) - attacks:
         apart.append("attack")
-        notes.append(f"The run of {name} under {attacks.pop()} is subtracted under every attack.")
-    placed = grouped(controls, lambda entry: _other_labels(entry, *apart))
-    matches = ((entry, placed.get(_other_labels(entry, *apart), [])) for entry in others)
+        attack = names.label("attack", attacks.pop())
+        notes.append(f"The run of {shown} under {attack} is subtracted under every attack.")
+    placed = grouped(controls, lambda entry: other_labels(entry, *apart))
+    matches = ((entry, placed.get(other_labels(entry, *apart), [])) for entry in others)
     found = [minus(entry, match[0], name) for entry, match in matches if len(match) == 1]
     if not found:
-        return [], [f"No single {name} cell matches these, so none is subtracted."]
+        return [], [f"No single {shown} cell matches these, so none is subtracted."]
     if len(found) < len(others):
-        notes.append(f"Entries that match no single {name} cell are left out of the differences.")
+        notes.append(f"Entries that match no single {shown} cell are left out of the differences.")
     return found, notes
 
 
 def worst_cases(entries: Sequence[TableEntry]) -> tuple[list[TableEntry], list[str]]:
     """Take the worst entry over the attacks other than `none`. Returns the entries and notes."""
     attacked = [entry for entry in entries if not _uses_method(entry, "attack", "none")]
-    groups = grouped(attacked, lambda entry: _other_labels(entry, "attack")).values()
+    groups = grouped(attacked, lambda entry: other_labels(entry, "attack")).values()
     uneven = len({frozenset(map(_attack_of, group)) for group in groups}) > 1
     cases = []
     for group in groups:
@@ -70,7 +74,7 @@ def worst_cases(entries: Sequence[TableEntry]) -> tuple[list[TableEntry], list[s
 
 
 def measured(
-    name: str, measure: Measure, entries: list[TableEntry]
+    name: str, measure: Measure, entries: list[TableEntry], names: Names
 ) -> tuple[list[TableEntry], list[str]]:
     """Reduce a measure's entries, one for each attack, to its column of a leaderboard.
 
@@ -79,20 +83,21 @@ def measured(
     notes: list[str] = []
     what = METRICS[measure.metric].title
     if measure.versus:
-        entries, notes = differences(entries, measure.versus)
-        what += f" minus that of {measure.versus} with the same seed"
+        entries, notes = differences(entries, measure.versus, names)
+        what += f" minus that of {names.label('defense', measure.versus)} with the same seed"
     cases, uneven = worst_cases(entries)
     attacks = list(
         dict.fromkeys(_attack_of(e) for e in entries if not _uses_method(e, "attack", "none"))
     )
+    shown = [names.label("attack", attack) for attack in attacks]
     searched = bool(entries and entries[0].cells[0].searched_attack)
     if len(attacks) > 1:
         what += f", under the worst {'tried ' if uneven else ''}of {len(attacks)} attacks"
-        notes.insert(0, f"The {len(attacks)} attacks: {', '.join(attacks)}.")
+        notes.insert(0, f"The {len(attacks)} attacks: {', '.join(shown)}.")
     elif searched:
         what += ", under the attack that one and the same search chose for each defense"
     elif entries:
-        what += f", under {attacks[0] if attacks else 'no attack'}"
+        what += f", under {shown[0] if attacks else 'no attack'}"
     column = [
         replace(
             entry,
@@ -105,8 +110,11 @@ def measured(
     return column, [f"“{name}”: {what}.", *notes, *uneven]
 
 
-def ranked(entries: list[TableEntry], axis: str) -> list[TableEntry]:
-    """Return the entries with their ranks along the axis. Controls get no rank among defenses."""
+def ranked(entries: list[TableEntry], axis: str, marks: bool = True) -> list[TableEntry]:
+    """Return the entries with their ranks along the axis. Controls get no rank among defenses.
+
+    Without `marks`, the only rank is `best`.
+    """
     competing = [
         index
         for index, entry in enumerate(entries)
@@ -114,9 +122,9 @@ def ranked(entries: list[TableEntry], axis: str) -> list[TableEntry]:
         and not (axis == "defense" and entry.cells[0].axes["defense"] in CONTROLS)
     ]
     marked = list(entries)
-    for group in grouped(competing, lambda index: _other_labels(entries[index], axis)).values():
+    for group in grouped(competing, lambda index: other_labels(entries[index], axis)).values():
         for index, rank in zip(group, ranks([entries[index] for index in group]), strict=True):
-            marked[index] = replace(entries[index], rank=rank)
+            marked[index] = replace(entries[index], rank=rank if marks or rank == "best" else "")
     return marked
 
 
@@ -131,7 +139,7 @@ def _bracket(broken: Mapping[float, bool]) -> str:
     return f"between {100 * shares[shares.index(first) - 1]:g}% and {100 * first:g}% attackers"
 
 
-def breakdown_points(gaps: Sequence[TableEntry], tolerance: float) -> list[str]:
+def breakdown_points(gaps: Sequence[TableEntry], tolerance: float, names: Names) -> list[str]:
     """Return notes on each defense's breakdown point: the share of attackers at which it breaks.
 
     `gaps` are the differences from a control, by defense and share.
@@ -150,10 +158,10 @@ def breakdown_points(gaps: Sequence[TableEntry], tolerance: float) -> list[str]:
             broken[share] = broken.get(share) or breaks
         return _bracket(broken)
 
-    rows = grouped(gaps, lambda entry: entry.key["defense"])
+    rows = grouped(gaps, lambda entry: names.label("defense", entry.key["defense"]))
     groups = grouped(rows, lambda name: point(rows[name]))
     return [
         f"A defense breaks where it is over {100 * tolerance:g} points worse than "
-        f"{gaps[0].versus}, or a seed diverges.",
-        *(f"Breaks {where}: {', '.join(names)}." for where, names in sorted(groups.items())),
+        f"{names.label('defense', gaps[0].versus)}, or a seed diverges.",
+        *(f"Breaks {where}: {', '.join(broken)}." for where, broken in sorted(groups.items())),
     ]

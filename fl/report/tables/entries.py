@@ -14,13 +14,35 @@ from fl.report.load.plugin_metrics import measure
 from fl.report.load.rows import Row, conflicting_sources, source_names
 
 MARKS = ("diverged", "missing", "failed", "stale", "damaged")
-CONFIDENCE = 0.95
+LEVEL = 0.05
+"""The level of every test. An interval has a confidence of 1 minus this."""
 CLOSE_POINTS, CLOSE_SHARE = 2, 0.05
 """How far an entry may be behind the best and still count as close.
 
 The margin is in points for a metric in percent, and otherwise a share of the best value.
 """
 _SHOW_SEARCHED_ATTACK = ("final_accuracy", "attack_success")
+_COUNT_AS_LOST = (*AT_CHANCE, "final_error")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The test of an entry against the same entry of another defense."""
+
+    against: str
+    method: str
+    pairs: int
+    """The number of seeds that both entries have."""
+    better: bool
+    """Whether the entry is the better one for the defender on those seeds."""
+    p: float
+    family: int = 1
+    """The number of tests for which `p` is corrected."""
+
+    @property
+    def finding(self) -> str:
+        """`better`, `worse`, or an empty string if the difference is not significant."""
+        return "" if self.p >= LEVEL else "better" if self.better else "worse"
 
 
 @dataclass(frozen=True)
@@ -39,7 +61,10 @@ class TableEntry:
     remark: str = ""
     """Text shown in parentheses after the number, such as the attack behind a worst case."""
     rank: str = ""
-    """`best`, `tie` if it is close to the best, or `unclear` if the seeds are too few to say."""
+    """`best`, `tie` if it is close to the best, or `unclear` if the seeds are too few to say.
+
+    A difference from a paper's figure has `miss` if it is too large.
+    """
     versus: str = ""
     """The defense that was subtracted."""
     published_sd: float | None = None
@@ -52,6 +77,11 @@ class TableEntry:
 
     That is so if all seeds diverged, or if some did and this metric does not count them as lost.
     """
+    is_picked: bool = False
+    """Whether it is the worst of several attacks, and so was picked on its own seeds."""
+    comparison: Comparison | None = None
+    is_other_reading: bool = False
+    """Beside a paper, whether it gives an open parameter another value than our default."""
 
     @classmethod
     def of(cls, key: dict[str, str], metric: str, cells: Sequence[Row]) -> "TableEntry":
@@ -69,7 +99,6 @@ class TableEntry:
         controls = [metrics.get("unpoisoned_success") for metrics in measured]
         controlled = metric == "attack_success" and controls and None not in controls
         diverged = [row.status == "diverged" for row in cells if row.result]
-        shows = metric in (*AT_CHANCE, "final_error")
         return cls(
             {**key, "metric": METRICS[metric].label},
             metric,
@@ -78,7 +107,7 @@ class TableEntry:
             remark=cells[0].searched_attack if metric in _SHOW_SEARCHED_ATTACK else "",
             unpoisoned=fmean(controls) if controlled else None,
             is_lower_bound=any(metrics.get(f"{metric}_is_lower_bound") for metrics in measured),
-            disqualified=any(diverged) and (all(diverged) or not shows),
+            disqualified=any(diverged) and (all(diverged) or metric not in _COUNT_AS_LOST),
         )
 
     @property
@@ -88,6 +117,20 @@ class TableEntry:
     @property
     def spread(self) -> float | None:
         return _deviation(list(self.values.values())) if len(self.values) > 1 else self.published_sd
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether the values are a fair sample: no lower bound, and no seed left out."""
+        return not self.is_lower_bound and (self.metric in _COUNT_AS_LOST or not self.disqualified)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Student's 95% confidence interval of the mean."""
+        values = list(self.values.values())
+        if len(values) < 2 or not self.is_sample:
+            return None
+        half = float(stdtrit(len(values) - 1, 1 - LEVEL / 2)) * standard_error(values)
+        return fmean(values) - half, fmean(values) + half
 
     @property
     def marks(self) -> dict[str, int]:
@@ -140,14 +183,18 @@ def _deviation(values: Sequence[float]) -> float:
     return math.sqrt(math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1))
 
 
-def _paired(one: TableEntry, other: TableEntry) -> dict[int, float]:
+def standard_error(values: Sequence[float]) -> float:
+    return _deviation(values) / math.sqrt(len(values))
+
+
+def paired_gaps(one: TableEntry, other: TableEntry) -> dict[int, float]:
     return {seed: v - other.values[seed] for seed, v in one.values.items() if seed in other.values}
 
 
 def minus(entry: TableEntry, control: TableEntry, name: str) -> TableEntry:
     """Subtract the control from the entry, seed by seed. `name` is the control's defense."""
     cells = (*entry.cells, *control.cells)
-    values = {} if mixed(cells) or control.is_lower_bound else _paired(entry, control)
+    values = {} if mixed(cells) or control.is_lower_bound else paired_gaps(entry, control)
     return replace(entry, values=values, cells=cells, versus=name, unpoisoned=None, remark="")
 
 
@@ -172,6 +219,7 @@ def worst(entries: Sequence[TableEntry], key: dict[str, str], names: Sequence[st
         remark=remark,
         is_lower_bound=is_lower_bound,
         disqualified=disqualified,
+        is_picked=len(entries) > 1,
     )
 
 
@@ -194,15 +242,15 @@ def ranks(rivals: Sequence[TableEntry]) -> list[str]:
             return ""
         if math.isclose(entry.signed_mean(shared), leader.signed_mean(shared), abs_tol=1e-12):
             return "best"
-        gaps = list(_paired(leader, entry).values())
+        gaps = list(paired_gaps(leader, entry).values())
         if len(gaps) < 2:
             return ""
-        error = _deviation(gaps) / math.sqrt(len(gaps))
+        error = standard_error(gaps)
         lead = METRICS[entry.metric].better * fmean(gaps)
-        if lead > stdtrit(len(gaps) - 1, (1 + CONFIDENCE) / 2) * error:
+        if lead > stdtrit(len(gaps) - 1, 1 - LEVEL / 2) * error:
             return ""
         in_percent = METRICS[entry.metric].unit == "%"
         margin = CLOSE_POINTS / 100 if in_percent else CLOSE_SHARE * abs(leader.signed_mean(shared))
-        return "tie" if lead + stdtrit(len(gaps) - 1, CONFIDENCE) * error <= margin else "unclear"
+        return "tie" if lead + stdtrit(len(gaps) - 1, 1 - LEVEL) * error <= margin else "unclear"
 
     return [rank(entry) if entry.values else "" for entry in rivals]

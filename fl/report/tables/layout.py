@@ -10,13 +10,12 @@ from string import ascii_lowercase
 from fl.report.load.axes import ABSENT
 from fl.report.load.metrics import METRICS
 from fl.report.tables.entries import TableEntry, describe_marks, precisions
-from fl.report.tables.names import Names, TypedNames
+from fl.report.tables.names import IDS, Names
 from fl.report.tables.remark_lines import REMARK_SIGN, remarks_on
 from fl.report.tables.subtables import Subtable
 
 EMPTY = "No cell of the study matches this selection."
-_IDS = TypedNames()
-_RANKS = {"tie": "≈", "unclear": "?"}
+_RANKS = {"tie": "≈", "unclear": "?", "miss": "miss"}
 
 
 @dataclass(frozen=True)
@@ -120,15 +119,15 @@ class TableLayout:
                 bodies[-1] += more
         return [replace(self, body=body) for body in bodies]
 
-    def blocks(self, characters: int) -> list["TableLayout"]:
+    def blocks(self, characters: int, together: bool = True) -> list["TableLayout"]:
         """Split the table into blocks of columns that are about this many characters wide.
 
-        Columns under the same upper header stay together.
+        With `together`, the columns under one upper header stay in one block, however wide.
         """
         widths, room = self._widths, characters - self._side
         levels = self.spans()
         cuts, end = [0], 0
-        for _, count in levels[max(0, len(levels) - 2)]:
+        for _, count in levels[max(0, len(levels) - 2) if together else -1]:
             if end > cuts[-1] and sum(widths[cuts[-1] : end + count]) > room:
                 cuts.append(end)
             end += count
@@ -142,8 +141,9 @@ class TableLayout:
         ]
 
 
-def lay_out(subtable: Subtable, names: Names = _IDS, decimals: int | None = None) -> TableLayout:
-    """Turn a subtable into text. By default, methods and settings are named by their ids."""
+def lay_out(subtable: Subtable, decimals: int | None = None) -> TableLayout:
+    """Turn a subtable into text."""
+    names = subtable.names
     seeds = max(len(entry.values) for entry in subtable.entries)
     table_cells = [
         [table_cell_of(entry, seeds, names, decimals) for entry in row] for row in subtable.matrix()
@@ -159,10 +159,8 @@ def lay_out(subtable: Subtable, names: Names = _IDS, decimals: int | None = None
         list(zip(labels, table_cells, strict=True)),
         tuple(map(names.axis, subtable.rows)),
     )
-    remarks = remarks_on(subtable.cells, (*subtable.rows, *subtable.columns))
-    return TableLayout(
-        subtable.caption_in(names), row_axes, headers, body, " ".join(subtable.notes), remarks
-    )
+    remarks = remarks_on(subtable.cells, (*subtable.rows, *subtable.columns), names)
+    return TableLayout(subtable.caption, row_axes, headers, body, " ".join(subtable.notes), remarks)
 
 
 def _header_label(names: Names, accuracies: bool, axis: str, label: str) -> str:
@@ -178,7 +176,7 @@ def _header_label(names: Names, accuracies: bool, axis: str, label: str) -> str:
 
 
 def table_cell_of(
-    entry: TableEntry | None, seeds: int, names: Names = _IDS, decimals: int | None = None
+    entry: TableEntry | None, seeds: int, names: Names = IDS, decimals: int | None = None
 ) -> TableCell:
     """Format an entry. If it has fewer than `seeds` seeds, their number is shown."""
     if entry is None:
@@ -193,22 +191,18 @@ def table_cell_of(
             )
         alone = len(statuses) == 1 and not entry.mixed
         return TableCell(statuses.pop() if alone else marks, sign_of_remarks, entry)
-    scale = 1 if entry.source == "agreement" else METRICS[entry.metric].scale
-    sign = "+" if entry.versus or entry.source == "difference" else ""
-    usual = 3 if METRICS[entry.metric].unit == "s" else 2
-    digits = usual if decimals is None or entry.source == "agreement" else decimals
-    whole = entry.metric == "server_examples" and not entry.spread
-    digits = 0 if whole else digits
-    number = f"{'≥' if entry.is_lower_bound else ''}{entry.mean * scale:{sign}z.{digits}f}"
-    if entry.spread is not None and not whole:
+    number = number_of(entry, decimals)
+    scale, digits = _scale_and_digits(entry, decimals)
+    if entry.spread is not None and not _is_count(entry):
         number += f" ± {entry.spread * scale:.{digits}f}"
     if len(precisions(entry.cells)) > 1:
         marks += ", mixed precision" if marks else "mixed precision"
-    remark = _remark(entry.remark, names) if entry.remark else ""
+    remark = names.label("attack", entry.remark)
     after = [
         _RANKS.get(entry.rank, ""),
         sign_of_remarks,
         f"(n={len(entry.values)})" if entry.cells and len(entry.values) < seeds else "",
+        _tested(entry),
         "" if entry.unpoisoned is None else f"(unpoisoned {100 * entry.unpoisoned:.{digits}f})",
         f"({remark})" if remark else "",
         f"[{marks}]" if marks else "",
@@ -218,11 +212,30 @@ def table_cell_of(
     return TableCell(number, " ".join(filter(None, after)), entry, attack)
 
 
-def _remark(remark: str, names: Names) -> str:
-    """Give the attack in a remark its printed name. It comes first, as in `lie, 3 tried`."""
-    attack, comma, rest = remark.partition(", ")
-    return (
-        names.label("attack", remark)
-        if "(" in attack
-        else names.label("attack", attack) + comma + rest
-    )
+def _is_count(entry: TableEntry) -> bool:
+    return entry.metric == "server_examples" and not entry.spread
+
+
+def _scale_and_digits(entry: TableEntry, decimals: int | None) -> tuple[int, int]:
+    if entry.source == "agreement":
+        return 1, 2
+    usual = 3 if METRICS[entry.metric].unit == "s" else 2
+    digits = 0 if _is_count(entry) else usual if decimals is None else decimals
+    return METRICS[entry.metric].scale, digits
+
+
+def number_of(entry: TableEntry, decimals: int | None) -> str:
+    """Format the mean of an entry that has one."""
+    assert entry.mean is not None
+    scale, digits = _scale_and_digits(entry, decimals)
+    sign = "+" if entry.versus or entry.source == "difference" else ""
+    return f"{'≥' if entry.is_lower_bound else ''}{entry.mean * scale:{sign}z.{digits}f}"
+
+
+def _tested(entry: TableEntry) -> str:
+    """Give the outcome of the entry's test, as in `(better, p=0.012)`."""
+    if (test := entry.comparison) is None:
+        return ""
+    p = "p<0.001" if test.p < 0.001 else f"p={test.p:.3f}"
+    pairs = f"{test.pairs} pairs" if test.pairs < len(entry.values) else ""
+    return f"({', '.join(filter(None, (test.finding, p, pairs)))})"

@@ -1,5 +1,6 @@
-"""The names of methods and settings in LaTeX and in figures, such as `FedAvg` for `fedavg`."""
+"""The names of methods and settings in LaTeX, figures and the page, such as `FedAvg`."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from fl.report.load.axes import ABSENT, named
@@ -150,10 +151,12 @@ class Names:
             return label.removesuffix("%") if label.endswith("%") else f"{100 * float(label):g}"
         if axis not in VALUES or spelling(label) in self._own:
             return self._own.get(spelling(label), label) if not label[:1].isdigit() else label
-        name, bracket, parameters = label.partition("(")
+        # Parameters or other words may follow a method's id, as in `krum(f=2)` or `lie, 3 tried`.
+        name = label if label in VALUES[axis] else re.split("[ (,]", label)[0]
+        rest = label.removeprefix(name)
         stages = name.split("+") if axis == "defense" else [name]
         known = (self._own.get(spelling(one), VALUES[axis].get(one, one)) for one in stages)
-        return " + ".join(known) + (f" ({parameters}" if bracket else "")
+        return " + ".join(known) + (f" {rest}" if rest.startswith("(") else rest)
 
     def alone(self, axis: str, label: str) -> str:
         """Return the printed form of a label that has no heading, such as `LIE` or `β = 0.2`."""
@@ -169,7 +172,7 @@ class Names:
 
 
 class TypedNames(Names):
-    """Leaves ids as users type them. The terminal and the HTML page use these."""
+    """Leaves ids as users type them. Markdown, and so the terminal, uses these."""
 
     def __init__(self) -> None:
         super().__init__({})
@@ -184,11 +187,14 @@ class TypedNames(Names):
         return named(axis, label)
 
 
+IDS = TypedNames()
+
+
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def short_list(names: Sequence[str], limit: int) -> str:
+def short_list(names: Sequence[str], limit: int, between: str = ", ") -> str:
     """Join the first `limit` names and count the rest, as in `a, b and 3 more`."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+    return between.join(names[:limit]) + more

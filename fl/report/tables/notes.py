@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fl.report.load.axes import Arrangement, grouped, text
-from fl.report.load.metrics import BUILT_IN, DIVERGED, METRICS
+from fl.report.load.metrics import BUILT_IN, METRICS
 from fl.report.load.rows import Row
 from fl.report.tables.derived import CONTROLS
 from fl.report.tables.entries import (
@@ -11,28 +11,24 @@ from fl.report.tables.entries import (
     CLOSE_SHARE,
     TableEntry,
     cells_of,
-    mixed,
     precisions,
 )
-from fl.report.tables.names import capitalised, short_list
-
-_MAX_NAMED = 3
-"""The most damaged cells that a note names."""
+from fl.report.tables.names import Names, capitalised
 
 
-def explanation(entries: Sequence[TableEntry]) -> list[str]:
+def explanation(entries: Sequence[TableEntry], names: Names) -> list[str]:
     """Return the notes that say what the numbers and their marks mean."""
-    return [_statistic_note(entries), *_rank_notes(entries), *_metric_notes(entries)]
+    return [_statistic_note(entries, names), *_rank_notes(entries), *_metric_notes(entries)]
 
 
 def _counts(entries: Sequence[TableEntry]) -> set[int]:
     return {len(entry.values) for entry in entries if entry.cells and entry.values}
 
 
-def _statistic_note(entries: Sequence[TableEntry]) -> str:
+def _statistic_note(entries: Sequence[TableEntry], names: Names) -> str:
     what = ", ".join(dict.fromkeys(METRICS[entry.metric].title for entry in entries))
     if "measure" not in entries[0].key and (versus := entries[0].versus):
-        what += f", minus that of {versus} with the same seed"
+        what += f", minus that of {names.label('defense', versus)} with the same seed"
     counts = _counts(entries)
     if "seed" in entries[0].key:
         what += "; each seed apart"
@@ -106,34 +102,19 @@ def _metric_notes(entries: Sequence[TableEntry]) -> list[str]:
     return notes
 
 
-def caveats(arrangement: Arrangement, cells: Sequence[Row], axes: Sequence[str]) -> list[str]:
+def caveats(
+    arrangement: Arrangement, cells: Sequence[Row], axes: Sequence[str], names: Names
+) -> list[str]:
     """Return warnings about what could mislead a reader of these cells, shown along these axes."""
-    notes = status_notes(cells)
+    notes = []
     if any(row.tuned for row in cells):
         notes.append("Every defense was tuned on the same budget; see the table of tuned values.")
     alike = grouped(cells, lambda row: "precision" in axes and row.axes["precision"])
     if any(len(precisions(group)) > 1 for group in alike.values()):
         notes.append(f"Mixed precision: cells ran in {' and '.join(precisions(cells))}.")
-    if hidden_differences := arrangement.hidden_differences(cells, axes):
+    if hidden_differences := arrangement.hidden_differences(cells, axes, names.label):
         listed = "; ".join(
             f"{axis} ({', '.join(values)})" for axis, values in hidden_differences.items()
         )
         notes.append(f"Entries also differ in {listed}.")
-    return notes
-
-
-def status_notes(cells: Sequence[Row]) -> list[str]:
-    """Return notes on cells that diverged, are damaged or were made from different versions."""
-    notes = [DIVERGED] if any(row.status == "diverged" for row in cells) else []
-    if damaged := list(dict.fromkeys(row.id for row in cells if row.status == "damaged")):
-        notes.append(
-            f"Damaged: a file that is needed is cut, unreadable or absent in "
-            f"{short_list(damaged, _MAX_NAMED)}. Restore it, or delete the cell and run it again."
-        )
-    if sources := mixed(cells):
-        notes.append(
-            f"Mixed versions: these cells were made from different versions of {sources}. "
-            "Do not compare them; no mean, difference or rank across versions is given. "
-            "Run the study again with the data at hand and rerun its stale cells."
-        )
     return notes

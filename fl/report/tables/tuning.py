@@ -6,6 +6,7 @@ from typing import Any
 
 from fl.report.load.axes import ABSENT, Arrangement, named, setting_of, text
 from fl.report.load.rows import Row, cell_rows
+from fl.report.tables.circumstances import attackers_knew, knowledge_notes
 from fl.report.tables.layout import TableCell, TableLayout
 from fl.report.tables.names import Names
 from fl.tuning.protocol import Protocol
@@ -14,17 +15,18 @@ from fl.tuning.searches import OUTSIDE_TASK
 TITLE = "Tuning: ranges and chosen values"
 FIELDS = (
     *("task", "defense", "parameter", "range", "default", "chosen"),
-    *("draw", "malicious", "default_worst", "chosen_worst", "diverged"),
+    *("draw", "malicious", "default_worst", "chosen_worst", "diverged", "attackers_knew"),
 )
 _HEADERS: list[tuple[str, ...]] = [("range",), ("default",), ("chosen",)]
 
 
 def appendix_records(manifest: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return the lines of tuning.csv: one for each tuned parameter of each defense and task."""
-    records = []
+    records, draws = [], {row.id: row for row in cell_rows({"cells": manifest["draws"]})}
     for search, (task, defense) in zip(manifest["searches"], _labels(manifest), strict=True):
         default, number = search["trials"][0], search["winner"]
         best = {} if number is None else search["trials"][number]
+        tried = [draws[id] for ids in default["cells"].values() for id in ids]
         records += [
             {
                 "task": task,
@@ -38,6 +40,7 @@ def appendix_records(manifest: Mapping[str, Any]) -> list[dict[str, Any]]:
                 "default_worst": default["worst"],
                 "chosen_worst": best.get("worst"),
                 "diverged": best.get("diverged"),
+                "attackers_knew": attackers_knew(tried),
             }
             for name, range in search["ranges"].items() or [(None, None)]
         ]
@@ -77,7 +80,7 @@ def appendix_layouts(
             lines.append(("worst case (%)", "", _percent(own[0]["default_worst"]), _won(own[0])))
             label = names.label("defense", defense)
             body += [((label, name), list(map(TableCell, texts))) for name, *texts in lines]
-        note = _note(Protocol.of(manifest["tune"]), manifest, of_task[0]["malicious"])
+        note = _note(Protocol.of(manifest["tune"]), manifest, of_task[0]["malicious"], names)
         axes = names.axis("defense"), "parameter"
         layouts.append(TableLayout(task, axes, _HEADERS, body, note))
     return layouts
@@ -94,13 +97,16 @@ def _won(record: Mapping[str, Any]) -> str:
     return f"{_percent(record['chosen_worst'])} (draw {record['draw']}{lost})"
 
 
-def _note(protocol: Protocol, manifest: Mapping[str, Any], share: float) -> str:
+def _note(protocol: Protocol, manifest: Mapping[str, Any], share: float, names: Names) -> str:
     _, *attacks = manifest["searches"][0]["trials"][0]["cells"]
+    attacks = [names.label("attack", attack) for attack in attacks]
+    draws = cell_rows({"cells": manifest["draws"]})
     against = f" and {', '.join(attacks)} with {100 * share:g}% attackers" if attacks else ""
     seeds = ", ".join(map(str, protocol.tuning_seeds))
-    return (
+    protocol_note = (
         f"Every defense had {protocol.budget} draws, of which draw 0 is its defaults. The chosen "
         f"draw has the best worst case over no attack{against}, by the final model's validation "
         f"accuracy on the seed{'s' if protocol.seeds > 1 else ''} {seeds}, which no other table "
         "reports. A diverged run has lost."
     )
+    return " ".join([protocol_note, *knowledge_notes(draws, (), names)])
