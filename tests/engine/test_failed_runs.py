@@ -50,8 +50,8 @@ def test_a_model_that_diverges_has_lost(learning, tmp_path, monkeypatch):
     lost, held = (table.xs(name, level="defense") for name in ("fedavg", "median"))
     assert set(lost["rank"]) == {""} and (lost.diverged == 1).all()
     assert sorted(lost["mean"].dropna()) == [0.1] * 4 and held["mean"].max() > 0.7
-    assert "median holds best" in page and "fedavg holds" not in page
-    assert "Diverged under some attack: fedavg" in page
+    assert "Median is the only ranked defense" in page
+    assert "Not ranked, since runs diverged: FedAvg" in page
 
 
 def test_validation_accuracy_is_the_final_models(learning, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from fl.report.spec import check
 from fl.store.folder import cell_folder
 from fl.store.records import METRICS, RESULT_FORMAT
 from fl.studies.manifest import manifest_of
+from fl.studies.origins import origin_of
 from fl.studies.study import read_study
 from tests.workflow.project import write_manifest
 
@@ -19,12 +20,12 @@ from tests.workflow.project import write_manifest
 class Invented:
     """A study whose results are made up, so that a test knows every number."""
 
-    def __init__(self, root, content, outcome):
-        path = root / "mine.yaml"
+    def __init__(self, root, content, outcome, name="mine"):
+        path = root / f"{name}.yaml"
         path.write_text(yaml.safe_dump(content, sort_keys=False))
-        self.results, self.folder = root / "results", root / "results" / "mine"
+        self.results, self.folder = root / "results", root / "results" / name
         study = read_study(path)
-        self.manifest = manifest_of(study)
+        self.manifest = manifest_of(study) | {"origin": origin_of(study, root)}
         check(self.manifest)
         write_manifest(self.results, study)
         for cell in self.manifest["cells"]:
@@ -67,9 +68,10 @@ class Invented:
         if "remarks" in given:
             result["remarks"] = given["remarks"]
         folder.result.write_text(json.dumps(as_lost(result)))
-        lines = ["round,accuracy,attack_success,validation_accuracy"]
+        lines = ["round,accuracy,attack_success,validation_accuracy,loss"]
         for round, accuracy in enumerate(accuracies, 1):
-            lines.append(f"{round},{accuracy},,{0.99 if round < len(accuracies) else 1 - final}")
+            validation = 0.99 if round < len(accuracies) else 1 - final
+            lines.append(f"{round},{accuracy},,{validation},1.0")
         folder.rounds.write_text("\n".join(lines) + "\n")
         malicious = np.tile([True, False, False], (2, 1))
         clients = np.tile([4, 7, 9], (2, 1))

@@ -1,5 +1,6 @@
 """Tables and figures as a paper needs them."""
 
+import base64
 import re
 import shutil
 import subprocess
@@ -7,10 +8,12 @@ import subprocess
 import pytest
 
 from fl.errors import InputError
-from fl.report.figures import draw
+from fl.report.figures import draw, fonts
+from fl.report.formats import latex_text
 from fl.report.spec import Figure
 from fl.report.tables.names import VALUES, Names
 from fl.settings import registry
+from tests.report.conftest import Invented
 
 GRID = {"attack": ["lie", "min_max"], "defense": ["multi_krum", "fedgram"], "seed": [0, 1]}
 
@@ -154,6 +157,119 @@ def test_remarks_that_would_run_off_the_page_follow_the_table(invent):
     study.report()
     assert all(written(study, "tables/t.tex").count(remark) == 1 for remark in remarks)
     assert_compiles(study)
+
+
+needs_pdflatex = pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")),
+    reason="needs pdflatex and poppler",
+)
+
+
+def compiled(folder, body, preamble=""):
+    """Compile a document in this folder, and return its text."""
+    (folder / "paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}{preamble}"
+        rf"\begin{{document}}\listoffigures {body}\end{{document}}"
+    )
+    for _ in range(2):
+        command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
+    command = ["pdftotext", "paper.pdf", "-"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
+@needs_pdflatex
+def test_two_studies_with_a_figure_of_one_name_each_get_their_own(tmp_path):
+    for name, defense in (("one_a", "krum"), ("two", "fedgram")):
+        content = {"settings": {"defense": defense}, "figures": {"curves": {}}}
+        study = Invented(tmp_path, content, lambda s: 0.5, name)
+        study.report(figures=True)
+        links = re.findall(r'download="(.*?)" href=".*?,(.*?)"', written(study, "report.html"))
+        for file, data in links:
+            (tmp_path / file).write_bytes(base64.b64decode(data))
+    folders = r"\input{results/one_a/figures/curves}\input{results/two/figures/curves}"
+    downloads = r"\input{one_a-figure-curves}\input{two-figure-curves}\input{two-table-accuracy}"
+    for body, preamble, counts in (
+        (folders, "", (1, 1)),
+        (folders, r"\graphicspath{{results/one_a/}{results/two/}}", (1, 1)),
+        (downloads, "", (1, 2)),
+    ):
+        text = compiled(tmp_path, body, preamble)
+        assert (text.count("Krum"), text.count("FedGraM")) == counts
+
+
+@needs_pdflatex
+def test_symbols_print_and_other_scripts_name_the_engine_that_they_need(invent, capsys):
+    title = "Δ ≤ −3, Ada’s ε² --flag"
+    figures = {"f": {"title": title}}
+    study = invent(table={"title": title}, grid=GRID, figures=figures)
+    study.report(figures=True)
+    assert capsys.readouterr().err == ""
+    every = latex_text.escape(" ".join(latex_text._SPECIAL))
+    text = compiled(study.folder, rf"\input{{tables/t}}\input{{figures/f}}{every}")
+    assert len(re.findall(r"[Δ∆] ?≤ ?−3, Ada’s [εϵ] ?2 --flag", text)) == 3 and "[?]" not in text
+
+    study = invent(table={"title": "Точность"}, grid=GRID, figures={"f": {"title": "Точность"}})
+    study.report(figures=True)
+    warnings = capsys.readouterr().err
+    assert warnings.count("pdflatex prints [?] for Точнсть") == 2
+    assert "xelatex" in warnings and "xelatex" in written(study, "tables/t.tex")
+    assert "[?]" in compiled(study.folder, r"\input{tables/t}\input{figures/f}")
+
+
+def test_a_character_that_no_font_has_is_reported(invent, capsys, monkeypatch):
+    monkeypatch.setattr(fonts, "_family_with", lambda char: None)
+    invent(grid=GRID, figures={"f": {}}, names={"fedgram": "平均"}).report(figures=True)
+    assert "'f' of mine shows boxes for 均平" in capsys.readouterr().err
+
+
+def test_a_defense_keeps_its_colour_and_its_name_throughout_a_study(invent, monkeypatch):
+    canvases = []
+    monkeypatch.setattr("fl.report.figures.find_fonts", lambda one: canvases.append(one) or set())
+
+    def remarked(s):
+        remarks = ["fedgram looks odd."] if s["defense"] == "fedgram" else []
+        return "failed" if s["attack"] == "fang" else {"remarks": remarks}
+
+    defenses = ["fedavg", "median", "fedgram"]
+    figures = {
+        "all": {},
+        "some": {"filter": {"defense": defenses[1:]}, "kind": "lines"},
+        "alone": {"filter": {"defense": "fedgram"}},
+    }
+    study = invent(
+        remarked,
+        {"versus": "fedgram", "test": {"against": "fedgram"}, "worst": True},
+        grid={"defense": defenses, "attack": ["lie", "fang"]},
+        figures=figures,
+        names={"fedgram": "Ours"},
+    )
+    study.report(figures=True)
+    legends = [canvas.legends[0] for canvas in canvases]
+    (colour,) = {
+        handle.get_color()
+        for legend in legends
+        for handle, text in zip(legend.legend_handles, legend.texts, strict=True)
+        if text.get_text() == "Ours"
+    }
+    page = written(study, "report.html")
+    style = re.search(r'class="(s\d+)"[^>]*><title>Ours', page)[1]
+    assert f".{style} {{ stroke: {colour};" in page
+    text = re.sub(r"<[^>]*>|\S*-s0-\S*", "", page)  # The ids of cells stay.
+    for shown in (text, written(study, "tables/t.tex"), written(study, "figures/all.tex")):
+        assert "Ours looks odd" in shown and "fedgram" not in shown.lower()
+
+
+def test_a_bar_without_a_result_does_not_look_like_zero(invent):
+    states = {"fedavg": "failed", "median": "missing", "krum": {"status": "diverged"}, "rfa": 0.0}
+    rows = invent(lambda s: states[s["defense"]], grid={"defense": list(states)}).rows
+    canvas = draw(Figure(kind="bars"), rows)
+    words = [text.get_text() for text in canvas.axes[0].texts]
+    assert words == ["1 failed", "1 missing", "1 diverged"]
+    caption = " ".join(canvas.get_supxlabel().split())
+    assert "Failed after round 1 (out of memory): FedAvg." in caption
+    assert "Diverged in round 2" in caption
 
 
 def assert_compiles(study, text=""):

@@ -29,12 +29,12 @@ def on_median(settings):
 def test_a_remark_is_in_every_file_as_text(invent):
     study = invent(on_median, {}, grid=GRID)
     printed = study.report(figures=True)
-    line = f"† Remark on median: {LOOK}"
+    line = f"† Remark on Median: {LOOK}"
     assert printed.count("Remark on") == 1 and r"\<b\>\*id\*\</b\> \& \$x_1\$" in printed
     assert printed.count("† |") == 2
     assert escape(line) in (study.folder / "tables/t.tex").read_text()
     page = (study.folder / "report.html").read_text()
-    assert html.unescape(page).count(line) == 3 and "<b>*id*" not in page
+    assert html.unescape(page).count(line) == 2 and "<b>*id*" not in page
     assert [r["remarks"] for r in study.records()] == ["", "", f"'{LOOK}", f"'{LOOK}"]
     assert {r["remarks"] for r in study.records("summary.csv", defense="median")} == {f"'{LOOK}"}
     frame = summary_frame(study.results, study.manifest)
@@ -44,7 +44,7 @@ def test_a_remark_is_in_every_file_as_text(invent):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_remark_is_under_every_kind_of_figure(invent, kind):
     rows = invent(on_median, grid={"defense": ["fedavg", "median"]}).rows
-    assert f"Remark on median: {LOOK}" in note_of(draw(Figure(kind=kind), rows))
+    assert f"Remark on Median: {LOOK}" in note_of(draw(Figure(kind=kind), rows))
 
 
 def test_a_control_or_reference_brings_its_remarks(invent):
@@ -112,7 +112,7 @@ def test_a_long_list_is_shortened_and_loses_no_kind():
 def test_a_figure_in_a_paper_has_its_remarks_in_the_float(invent):
     study = invent(on_median, grid=GRID, figures={"f": {"kind": "bars"}})
     study.report(figures=True)
-    assert escape(f"† Remark on median: {LOOK}") in (study.folder / "figures/f.tex").read_text()
+    assert escape(f"† Remark on Median: {LOOK}") in (study.folder / "figures/f.tex").read_text()
 
 
 def test_an_unverified_method_is_marked_in_tables_and_lists(invent, monkeypatch):

@@ -41,7 +41,7 @@ def test_the_page_names_the_attack_that_was_chosen(study):
     made = study()
     made.report(figures=True)
     page = (made.folder / "report.html").read_text()
-    assert "Under fang, the worst that a search found, it keeps 90.0%" in page
+    assert "50.00% under Fang, the worst attack that a search found (30% attackers)" in page
 
 
 def test_the_page_says_who_met_a_backdoor_and_how_it_fared(invent):
@@ -58,8 +58,8 @@ def test_the_page_says_who_met_a_backdoor_and_how_it_fared(invent):
     made = invent(outcome, searched=["worst"], grids=grids)
     made.report(figures=True)
     page = html.unescape((made.folder / "report.html").read_text())
-    assert "it keeps 90.0%. That attack's backdoor succeeds in 70.0%." in page
-    assert "measured against: median. Not ranked, for lack of results: rfa." in page
+    assert "Median is the only ranked defense here. Its final accuracy is 50.00% under Fang" in page
+    assert "or more: Krum (Scaling, 70.0%). Not ranked, for lack of results: RFA." in page
 
 
 def test_a_missing_cell_leaves_the_breaking_point_unknown(study):

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fl.report.tables.circumstances import attackers_knew
@@ -52,7 +53,9 @@ def table_csv(subtables: Sequence[Subtable]) -> str:
     ]
     records = []
     for subtable in subtables:
-        for entry in filter(None, (entry for row in subtable.matrix() for entry in row)):
+        # Beside a paper, lines keep the study's order. Only readers need the misses first.
+        matrix = (replace(subtable, row_scores={}) if subtable.variant else subtable).matrix()
+        for entry in filter(None, (entry for row in matrix for entry in row)):
             if "source" in entry.key and entry.source == "ours":
                 continue  # The first subtable already has this entry.
             marks, (low, high) = entry.marks, entry.interval or (None, None)
