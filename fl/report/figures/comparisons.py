@@ -140,7 +140,7 @@ def _label_bar(panel: Any, x: float, entry: TableEntry | None, colour: str) -> N
         return
     panel.text(
         x,
-        0.03,
+        0.25 if entry and entry.values else 0.03,  # A bar at chance stays visible.
         words or "n/a",
         transform=panel.get_xaxis_transform(),
         rotation=90,

@@ -12,6 +12,10 @@ from fl.report.tables.remark_lines import REMARK_SIGN
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 """The widths of a column and of the text in a paper of two columns."""
 _FIGURE_HEADER = r"% Written by fl report. Needs \usepackage{graphicx}"
+_FONT_WARNING = (
+    r"\ifdefined\Umathchar\else\PackageWarning{gauntlet}{Some characters print as [?]. They need "
+    r"xelatex or lualatex, and fontspec with a font that has them}\fi"
+)
 _TALL_INCHES = 7
 _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LINE = {"column": 60, "page": 120}
@@ -61,8 +65,7 @@ def to_latex(
 
 
 def _file(header: str, body: str) -> str:
-    fonts = "\n% Some characters need xelatex or lualatex, and fontspec with a font that has them."
-    return f"{header}{fonts if font_advice(body) else ''}\n{body}\n"
+    return "\n".join([header, *([_FONT_WARNING] if font_advice(body) else []), body, ""])
 
 
 def _cut(layout: TableLayout, characters: int) -> list[TableLayout]:

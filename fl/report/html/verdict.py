@@ -198,17 +198,19 @@ class _Ranking:
             "There is one seed, so the noise is unknown." if len(entry.values) == 1 else "",
             "The ranking uses the seeds that all share." if len(seeds) > 1 else "",
             f"Of its runs, {diverged} diverged." if diverged else "",
-            self._other_side(name, entry.metric, backdoors.get(name)),
+            self._other_side(name, entry.metric, backdoors),
             f"See the remarks ({REMARK_SIGN}) on it." if any(row.remarks for row in cells) else "",
             _listing("Controls, measured in the same way", self._controls_in_words()),
         ]
 
-    def _other_side(self, name: str, metric: str, backdoor: _Backdoor | None) -> str:
+    def _other_side(self, name: str, metric: str, backdoors: Mapping[str, _Backdoor]) -> str:
         """State what the metric hides: a backdoor keeps accuracy, and a useless model has none."""
-        if metric not in ("attack_success", "lifespan"):
-            return f"The worst backdoor against it: {backdoor}." if backdoor else ""
-        lowest = min(fmean(run.values.values()) for run in self._runs(name, "final_accuracy"))
-        return f"Its lowest final accuracy in these runs is {100 * lowest:.1f}%."
+        if metric in ("attack_success", "lifespan"):
+            lowest = min(fmean(run.values.values()) for run in self._runs(name, "final_accuracy"))
+            return f"Its lowest final accuracy in these runs is {100 * lowest:.1f}%."
+        if name in backdoors:
+            return f"The worst backdoor against it: {backdoors[name]}."
+        return "No backdoor was measured against it." if backdoors else ""
 
     def _number(self, entry: TableEntry) -> str:
         unit, number = METRICS[entry.metric].unit, number_of(entry, self._decimals)

@@ -202,9 +202,9 @@ def table_cell_of(
         _RANKS.get(entry.rank, ""),
         sign_of_remarks,
         f"(n={len(entry.values)})" if entry.cells and len(entry.values) < seeds else "",
-        _tested(entry),
         "" if entry.unpoisoned is None else f"(unpoisoned {100 * entry.unpoisoned:.{digits}f})",
         f"({remark})" if remark else "",
+        _tested(entry),
         f"[{marks}]" if marks else "",
     ]
     searched = any(row.searched_attack for row in entry.cells)
