@@ -58,7 +58,7 @@ def test_the_page_says_who_met_a_backdoor_and_how_it_fared(invent):
     made = invent(outcome, searched=["worst"], grids=grids)
     made.report(figures=True)
     page = html.unescape((made.folder / "report.html").read_text())
-    assert "Median is the only ranked defense here. Its final accuracy is 50.00% under Fang" in page
+    assert "Median is the only ranked defense here. Final accuracy: 50.00% under Fang" in page
     assert "No backdoor was measured against it." in page
     assert "or more: Krum (Scaling, 70.0%). Not ranked, for lack of results: RFA." in page
 

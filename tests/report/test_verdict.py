@@ -120,3 +120,10 @@ def test_a_lead_within_the_noise_is_called_so_and_controls_do_not_compete(invent
     (text,) = said(invent(lambda s: values[s["defense"]][s["seed"]], table, grid=grid))
     assert text.startswith("Of 3 defenses, Median has") and "show that it beats: Krum." in text
     assert "Oracle 95.00%" in text and "0 better, 1 worse and 2 undecided" in text
+
+
+def test_a_defense_to_which_the_metric_does_not_apply_lacks_nothing(invent):
+    rates = {"fedavg": None, "median": None, "krum": 0.7}
+    grid = {"defense": DEFENSES, "attack": ["lie"]}
+    (text,) = said(invent(lambda s: {"tpr": rates[s["defense"]]}, {"metric": "tpr"}, grid=grid))
+    assert text.endswith("The metric does not apply to: FedAvg, Median.") and "lack" not in text

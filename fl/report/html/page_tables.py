@@ -68,7 +68,7 @@ class PagePart:
         """The blocks of columns that are printed in the table's place, if it is too wide."""
         blocks = [
             narrow
-            for block in self.layout.blocks(_SHEET_CHARACTERS)
+            for block in replace(self.layout, wraps=True).blocks(_SHEET_CHARACTERS)
             for narrow in block.blocks(_SHEET_CHARACTERS, together=False)
         ]
         return blocks if len(blocks) > 1 else []

@@ -13,7 +13,7 @@ from fl.report.tables.circumstances import attacked
 from fl.report.tables.derived import CONTROLS, WORST
 from fl.report.tables.entries import CLOSE_POINTS, TableEntry, cells_of, ranks, worst
 from fl.report.tables.layout import number_of
-from fl.report.tables.names import short_list
+from fl.report.tables.names import capitalised, short_list
 from fl.report.tables.remark_lines import REMARK_SIGN
 from fl.report.tables.subtables import BESIDE_PAPER, Subtable
 from fl.store.status import FINISHED
@@ -80,6 +80,11 @@ def _is_attacked(entry: TableEntry) -> bool:
     return bool(attacked(entry.cells))
 
 
+def _applies(entry: TableEntry) -> bool:
+    """Whether the entry has a number, or a reason to lack one other than `n/a`."""
+    return bool(entry.values or entry.marks or entry.mixed)
+
+
 def _deciding(entries: Sequence[TableEntry], order: str | None) -> list[TableEntry]:
     """Return the entries by which defenses are compared, without the unattacked ones.
 
@@ -104,7 +109,7 @@ class _Ranking:
         self._cells = {name: cells_of(row) for name, row in by_defense.items()}
         chosen = _deciding(entries, table.order)
         # A place in which the metric has no meaning for any defense is left out.
-        used = {self._place(e) for e in chosen if e.values or e.marks or e.mixed}
+        used = {self._place(e) for e in chosen if _applies(e)}
         chosen = [entry for entry in chosen if self._place(entry) in used]
         rows = grouped(chosen, lambda entry: _words(subtable, entry, own))
         self._controls = {n: rows[n] for n in rows if self._cells[n][0].axes["defense"] in CONTROLS}
@@ -152,9 +157,10 @@ class _Ranking:
         rest = {name: row for name, row in self._rows.items() if name not in owned}
         diverged = [name for name, row in rest.items() if any(e.disqualified for e in row)]
         whole = {n: row for n, row in rest.items() if n not in diverged and self._is_whole(n, row)}
-        lacking = [name for name in rest if name not in (*diverged, *whole)]
+        unranked = [name for name in rest if name not in (*diverged, *whole)]
+        lacking = [name for name in unranked if any(map(_applies, rest[name]))]
         lead, *sentences = (whole and self._leader(whole, backdoors)) or [
-            "No defense is ranked." if whole or lacking else "No defense in this table holds."
+            "No defense is ranked." if whole or unranked else "No defense in this table holds."
         ]
         if owned and rest:
             lead = f"A backdoor beats {len(owned)} of {len(self._rows)} defenses. {lead}"
@@ -163,6 +169,7 @@ class _Ranking:
             _listing(f"Not ranked, since a backdoor succeeds on {OWNED:.0%} or more", lost),
             _listing("Not ranked, since runs diverged", diverged),
             _listing("Not ranked, for lack of results", lacking),
+            _listing("The metric does not apply to", [n for n in unranked if n not in lacking]),
         ]
         return [lead, *filter(None, sentences)]
 
@@ -181,7 +188,7 @@ class _Ranking:
         what = f"worst-case {metric.label}" if len(rows[name]) > 1 else metric.label
         what += f" in the column “{entry.key['measure']}”" if "measure" in entry.key else ""
         if len(cases) == 1:
-            lead = f"{name} is the only {ranked}defense here. Its {what} is"
+            lead = f"{name} is the only {ranked}defense here. {capitalised(what)}:"
         else:
             has = (
                 f"{'shares' if equal else 'has'} the {'highest' if metric.better > 0 else 'lowest'}"

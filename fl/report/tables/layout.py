@@ -48,6 +48,8 @@ class TableLayout:
     note: str
     remarks: Sequence[str] = ()
     """Lines that follow the note."""
+    wraps: bool = False
+    """Whether headers and the words after a number may take further lines, as on a printed page."""
 
     def spans(self) -> list[list[tuple[str, int]]]:
         """For each level of the header, its labels with the number of columns under each."""
@@ -70,15 +72,19 @@ class TableLayout:
 
     @property
     def _widths(self) -> list[int]:
-        columns = zip(*(table_cells for _, table_cells in self.body), strict=True)
-        return [
-            2
-            + max(
-                len(header[-1]),
-                *(len(table_cell.number + table_cell.after) for table_cell in column),
-            )
-            for header, column in zip(self.headers, columns, strict=True)
-        ]
+        widths = []
+        for at, header in enumerate(self.headers):
+            column = [table_cells[at] for _, table_cells in self.body]
+            if self.wraps:
+                texts = [f"{table_cell.number} ?" for table_cell in column]
+                texts += " ".join([*header, *(table_cell.after for table_cell in column)]).split()
+            else:
+                texts = [
+                    header[-1],
+                    *(table_cell.number + table_cell.after for table_cell in column),
+                ]
+            widths.append(2 + max(map(len, texts)))
+        return widths
 
     def with_letters(self) -> "TableLayout":
         """Make the table narrower by replacing attack names with letters that the note explains."""
