@@ -14,7 +14,7 @@ from fl.files import modified
 from fl.launch.logging import log
 from fl.store.folder import CellFolder, cell_folder
 from fl.store.status import FINISHED, cell_status
-from fl.studies.cost import counted, duration, estimate, kind_of
+from fl.studies.cost import counted, duration, estimate, kind_of, training_of
 
 if TYPE_CHECKING:
     from fl.launch.plan import Plan
@@ -38,6 +38,7 @@ def planned_work(plan: "Plan") -> dict[str, dict[str, Any]]:
             "rounds": cell.settings.rounds,
             "cost": estimate(progress, ()).unmeasured_gpu_seconds,
             "kind": kind_of(progress[0][0]),
+            "training": training_of(progress[0][0]),
         }
     return work
 
@@ -52,6 +53,8 @@ class _Watched:
     """A guess at the time that the cell needs. It ignores the attack and the defense."""
     kind: str
     """Cells of one kind take equally long for a round."""
+    training: str
+    """Cells with the same training differ at most in their attack and defense."""
     earlier_attempt: int
     """When attempt.json was written before this run. An earlier failure is not one of this run."""
     state: str = "waiting"
@@ -135,19 +138,24 @@ def _time_left(cells: Sequence[_Watched], elapsed: float, then: str) -> str:
     """Say how long the cells will take, or nothing if no pace is known yet.
 
     Each kind of cell has its own pace, since a searching attack makes a round several times longer.
+    A kind that has not run yet gets the pace of cells with the same training. If there are none,
+    it gets the fastest pace, which comes nearest to that of training alone.
+
     The work that this run has done in the `elapsed` seconds accounts for its waits in the queue.
     """
     kinds = defaultdict(list)
     for cell in cells:
         if cell.seconds and cell.cost:
-            kinds[cell.kind].append(cell.seconds / cell.cost)
+            for kind in (cell.kind, cell.training):
+                kinds[kind].append(cell.seconds / cell.cost)
     pace = {kind: fmean(values) for kind, values in kinds.items()}
     todo = [cell for cell in cells if cell.state not in ("done", "failed")]
     done = sum(cell.share_done * cell.seconds for cell in cells)
     if not (pace and todo and done):
         return ""
-    usual = fmean(pace.values())
-    left = [(1 - c.share_done) * (c.seconds or c.cost * pace.get(c.kind, usual)) for c in todo]
+    fastest = min(pace.values())
+    whole = (c.seconds or c.cost * pace.get(c.kind, pace.get(c.training, fastest)) for c in todo)
+    left = [(1 - cell.share_done) * seconds for cell, seconds in zip(todo, whole, strict=True)]
     # The longest cell takes its time, however many others ran beside each other so far.
     text = f"; about {duration(max(elapsed * sum(left) / done, *left))} left"
     if untimed := sum(cell.kind not in pace for cell in todo):

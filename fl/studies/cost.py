@@ -67,13 +67,13 @@ def estimate(left: Iterable[Progress], known: Iterable[Progress]) -> Estimate:
     for settings, state in known:
         if state.round and state.seconds:
             hardware = (state.result or {}).get("environment", {}).get("hardware", "")
-            for kind in (kind_of(settings), _training(settings)):
+            for kind in (kind_of(settings), training_of(settings)):
                 paces[kind].append((state.seconds / state.round, hardware))
     pace = {kind: median_high(values) for kind, values in paces.items()}
     total = Estimate()
     for settings, state in left:
         rounds = settings["rounds"] - (0 if state.result else state.round)
-        if found := pace.get(kind_of(settings)) or pace.get(_training(settings)):
+        if found := pace.get(kind_of(settings)) or pace.get(training_of(settings)):
             seconds, hardware = found
             total.seconds += rounds * seconds
             if hardware and hardware not in total.hardware:
@@ -101,11 +101,11 @@ def duration(seconds: float) -> str:
 def kind_of(settings: Mapping[str, Any]) -> str:
     """Return a key that cells share if their rounds take equally long."""
     return json.dumps(
-        [_training(settings), settings["attack"], settings["defense"]], sort_keys=True
+        [training_of(settings), settings["attack"], settings["defense"]], sort_keys=True
     )
 
 
-def _training(settings: Mapping[str, Any]) -> str:
+def training_of(settings: Mapping[str, Any]) -> str:
     """Like `kind_of`, for the clients' training alone."""
     return json.dumps([settings[key] for key in affecting("cost")])
 

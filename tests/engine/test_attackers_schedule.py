@@ -190,7 +190,7 @@ def test_iba_trains_as_an_honest_client_until_it_is_ready(cell):
 def test_layerwise_does_not_call_its_poisoned_updates_honest(cell):
     alone = cell | {"malicious": 1.0, "attack": {"name": "layerwise", "epochs": 1}}
     remarks = " ".join(fl.run(**alone).remarks)
-    assert "8 of the attackers' 8 updates were sent as trained on poisoned data" in remarks
+    assert "8 of the attackers' 8 updates were sent as they were trained" in remarks
     assert "were honest" not in remarks
 
 

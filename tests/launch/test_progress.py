@@ -3,9 +3,9 @@
 from fl.launch.progress import _time_left, _Watched
 
 
-def cell(kind, share_done=0.0, seconds=0.0):
+def cell(kind, share_done=0.0, seconds=0.0, cost=1.0, training="short"):
     state = {0: "waiting", 1: "done"}.get(share_done, "running")
-    return _Watched(None, 0, 0, 10, 1.0, kind, 0, state, share_done, seconds)
+    return _Watched(None, 0, 0, 10, cost, kind, training, 0, state, share_done, seconds)
 
 
 def test_slow_cells_count_at_their_own_pace():
@@ -17,6 +17,12 @@ def test_slow_cells_count_at_their_own_pace():
 def test_the_last_cell_is_not_shared_among_workers():
     cells = [cell("quick", 1, 10) for _ in range(100)] + [cell("slow", 0.1, 1000)]
     assert _time_left(cells, 100, "") == "; about 15 min left"
+
+
+def test_a_slow_search_says_nothing_about_the_pace_of_another_training():
+    """Plain training takes 1 s for each unit of cost, so 60 units take a minute."""
+    cells = [cell("plain", 1, 1), cell("search", 1, 199), cell("new", cost=60, training="long")]
+    assert _time_left(cells, 200, "").startswith("; about 60 s left")
 
 
 def test_work_that_cannot_be_timed_yet_is_named():

@@ -62,7 +62,7 @@ def _on_attackers(cell: Cell, state: State) -> Iterator[str]:
         yield "Nobody attacked: no attacker was sampled, or all sent honest updates."
     fallbacks = [fell_back(row["notes"]) for row in state.rounds]
     if any(fallbacks):
-        sent_as = "sent as trained on poisoned data" if hostile[fallbacks].any() else "honest"
+        sent_as = "sent as they were trained" if hostile[fallbacks].any() else "honest"
         yield (
             f"{malicious[fallbacks].sum()} of the attackers' {malicious.sum()} updates were "
             f"{sent_as}, since the attack knew too few updates to work from."
