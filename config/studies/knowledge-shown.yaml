@@ -14,8 +14,4 @@ tables:
   accuracy:
     title: Final accuracy by what the attackers know
     decimals: 1
-    measures:
-      no attack: {grid: unattacked, metric: final_accuracy}
-      own: {grid: attacked, filter: {knowledge: own}, metric: final_accuracy}
-      benign: {grid: attacked, filter: {knowledge: benign}, metric: final_accuracy}
-      all: {grid: attacked, filter: {knowledge: all}, metric: final_accuracy}
+    columns: [attack, knowledge]

@@ -25,7 +25,11 @@ grids:
       {dataset: digits, model: resnet8, normalize: false, clients: 10, malicious: 0.2, beta: 0.9,
        rounds: 20, watch: trigger}
     grid:
-      attack: [none, {name: trigger, share: 0.5}, {name: trigger, share: 0.5, mode: replacement}]
+      attack:
+        - none
+        - {name: trigger, share: 0.5}
+        - {name: trigger, share: 0.5, mode: replacement}
+        - {name: trigger, share: 0.5, mode: replacement, epochs: honest}
       defense: [fedavg, mars]
       seed: *seeds
   # DPOT: 4% of the clients attack on skewed data, and change nothing but that data.
