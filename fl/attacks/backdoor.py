@@ -153,16 +153,16 @@ class Backdoor(Attack):
             return [Effort(times=times, lr=lr) for times in LONGER]
         return [Effort(None if epochs == "honest" else epochs, lr=lr)]
 
-    def works(self, model: ClientUpdates, client: int, planted: Data, view: View) -> bool:
+    def works(self, model: ClientUpdates, planted: Data, clean: Data, view: View) -> bool:
         """Whether an attacker's model has learned the backdoor on its `planted` examples.
 
         A model that gives every input the target class has not. So the model must also keep most
-        of the global model's accuracy on the attacker's own examples.
+        of the global model's accuracy on the attacker's `clean` examples.
         """
         accuracy = view.workshop.accuracy
         if accuracy(_thinned(planted), model) < WORKS:
             return False
-        clean = _thinned(view.workshop.examples(client))
+        clean = _thinned(clean)
         return accuracy(clean, model) >= WORKS * accuracy(clean)
 
     def ball(self, view: View) -> torch.Tensor:

@@ -140,7 +140,7 @@ class LearnedBackdoor(Triggered):
         train = partial(view.workshop.train, *streams, rate=rate, objective=objective)
         for effort in trials:
             model = train(**effort._asdict())
-            if self.works(model, client, self.draw(client, view)[0], view):
+            if self.works(model, self.draw(client, view)[0], view.workshop.examples(client), view):
                 return model
         return train(**last._asdict())
 

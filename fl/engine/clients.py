@@ -235,13 +235,15 @@ class Clients:
         """Return the positions of those attackers in whose models the backdoor does not work."""
         attack, federation, failed = self._attack, self._federation, []
         assert isinstance(attack, Backdoor) and view is not None
+        read = federation.train.raw_or_features
         for position, client in zip(group, round.clients[group].tolist(), strict=True):
             if client not in self._planted:
                 local = federation.data_view.dataset.train.take(federation.own[client])
                 rank = federation.attackers.tolist().index(client)
                 self._planted[client] = attack.planted(local, rank, federation.data_view)
-            planted = Data(*(t[: self._planted[client]] for t in view.workshop.poisoned(client)[0]))
-            if not attack.works(trained.take(slice(position, position + 1)), client, planted, view):
+            poisoned = federation.streams(client, True)[0][: self._planted[client]]
+            planted, clean = (Data(*read(held)) for held in (poisoned, federation.own[client]))
+            if not attack.works(trained.take(slice(position, position + 1)), planted, clean, view):
                 failed.append(position)
         return failed
 

@@ -66,7 +66,7 @@ def write_study(results: Path, manifest: Mapping[str, Any], *, figures: bool = T
     printed = [table.markdown for table in tables.values()]
     lacking = {row.status for row in rows if not row.result}
     if lacking and (command := training_command(results, manifest, "stale" in lacking)):
-        printed.append(f"To train the cells that have no current result, run:\n\n    {command}\n")
+        printed.append(f"To train the cells that have no current result, run: {command}")
     return "\n".join(printed)
 
 

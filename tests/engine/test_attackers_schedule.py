@@ -91,15 +91,12 @@ def test_a_backdoor_works_if_it_succeeds_and_keeps_the_accuracy(success, accurac
     planted, clean = (Data(torch.zeros(300, 1), torch.full((300,), label)) for label in (0, 1))
 
     class Workshop:
-        def examples(self, client):
-            return clean
-
         def accuracy(self, data, model=None):
             return 0.8 if model is None else accuracy if data.y.all() else success
 
     view = type("View", (), {"workshop": Workshop()})
     model = ClientUpdates(torch.zeros(1, 1), torch.zeros(1, 0))
-    assert resolve({"attack": "trigger"}).attack.works(model, 0, planted, view) == works
+    assert resolve({"attack": "trigger"}).attack.works(model, planted, clean, view) == works
 
 
 def test_an_attacker_checks_on_its_stamped_examples_alone(cell, monkeypatch):

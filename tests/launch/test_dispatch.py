@@ -348,7 +348,7 @@ def test_commands_get_the_variables_that_find_the_cluster(monkeypatch, in_a_job)
 def test_progress_and_status_agree_on_a_dead_job(tmp_path, slurm, capsys):
     run = Run(tmp_path)
     slurm.set("1", "FAILED")
-    work = {"stamp": 0, "first_round": 0, "rounds": 1, "cost": 1, "kind": ""}
+    work = {"stamp": 0, "first_round": 0, "rounds": 1, "cost": 1, "kind": "", "training": ""}
     assert run.state().state == "failed"
     Progress({str(run.cells["a"].path): work}).finish()
     assert "0 done, 1 failed" in capsys.readouterr().err

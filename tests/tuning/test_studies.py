@@ -173,7 +173,7 @@ def test_one_snakemake_command_tunes_and_runs_the_grid(project, tmp_path, capsys
     summary = pd.read_csv(project.results / "mine" / "summary.csv")
     assert list(summary.lr) == 2 * list(appendix.chosen[appendix.parameter == "lr"])
 
-    bundle.command(["mine"], project.results)
+    bundle.command(["mine"], results=project.results)
     clone = project.clone(tmp_path / "clone")
     shutil.rmtree(clone.results / "cells")
     assert table(clone, "accuracy").equals(accuracy) and table(clone, "tuning").equals(appendix)

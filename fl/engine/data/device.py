@@ -72,9 +72,15 @@ class DeviceDataset:
         """Return the inputs without normalisation. Pixels then lie between 0 and 1."""
         return self.x[index].movedim(-1, -3) / 255 if self.images else self.x[index]
 
+    def raw_or_features(self, index: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return `raw` inputs and labels. Cached features replace the inputs, if there are any."""
+        positions = torch.tensor(index, device=self.x.device)
+        x = self.raw(positions) if self._features is None else self._features[positions]
+        return x, self.y[positions]
+
     def prepared(self, x: Tensor) -> Tensor:
-        """Turn `raw` inputs into those that the model takes."""
-        if not self.images:
+        """Turn `raw` inputs into those that the model takes. Features need no change."""
+        if not self.images or x.dim() == 2:
             return x
         return torch.addcmul(self._shift, x.movedim(-3, -1), 255 * self._scale).movedim(-1, -3)
 
