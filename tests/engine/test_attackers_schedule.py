@@ -101,7 +101,7 @@ def test_a_backdoor_works_if_it_succeeds_and_keeps_the_accuracy(success, accurac
 
 def test_an_attacker_checks_on_its_stamped_examples_alone(cell, monkeypatch):
     seen = []
-    monkeypatch.setattr(Backdoor, "works", lambda _, m, c, planted, v: not seen.append(planted))
+    monkeypatch.setattr(Backdoor, "works", lambda _, m, planted, c, v: not seen.append(planted))
     fl.run(**cell, attack={"name": "trigger", "share": 0.25, "target": 7})
     assert [planted.y.tolist() for planted in seen] == [[7] * 25] * 2
 
