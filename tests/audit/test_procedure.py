@@ -295,7 +295,7 @@ def test_the_benchmark_tries_the_users_own_attacks(tmp_path):
         found = SimpleNamespace(scope=asked.scope, suite=asked.suite)
         own = _own_attacks(found, asked.tier.rivals)
     assert (own["attacks"], own["against"]) == (["own"], ["median"])
-    assert "krum" in own["not_against"] and not {"median", "oracle"} & {*own["not_against"]}
+    assert "xmam" in own["not_against"] and not {"median", "oracle"} & {*own["not_against"]}
     assert "(own) ran against median. They did not run against the" in describe_own_attacks(own)
 
 
