@@ -77,6 +77,9 @@ tiers:
     - {name: camouflage, examples: 100, quantile: 1.0}
     - {name: impostor, aim: trend}
     - {name: impostor, aim: loss}
+    - mole
+    - {name: mole, aim: trend, load: 0.6}
+    - {name: mole, aim: trend, load: 0.7, strength: 5, bait: 0.3}
     - {name: smuggler, load: trend, carried: 0.1}
     - fang
     - min_max

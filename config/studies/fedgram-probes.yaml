@@ -8,7 +8,7 @@ grids:
   motivation:
     settings: {beta: 0.2, attack: min_sum, rounds: 5, eval_every: 5, record: [gram_scores, client_accuracy]}
   ranks:
-    settings: {beta: 0.2, attack: lie, defense: fedgram, rounds: 50, eval_every: 10}
+    settings: {beta: 0.2, attack: lie, defense: fedgram, rounds: 200, eval_every: 10}
   baselines:
     settings: {attack: min_sum, rounds: 100, eval_every: 5}
     grid: {defense: [rfa, norm_bound, multi_krum]}

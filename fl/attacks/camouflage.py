@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import NonNegativeFloat, PositiveInt
 
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
-from fl.attacks.crafted import note_fallback
+from fl.attacks.crafted import decaying_sum, note_fallback
 from fl.defenses.compass import Compass, direction_of
 from fl.defenses.numerics import norms
 from fl.lazy import torch
@@ -76,4 +76,4 @@ class Camouflage(Attack):
 
 
 def _extend(view: View, key: str, step: torch.Tensor) -> None:
-    view.memory[key] = Compass().decay * view.memory.get(key, 0) + step
+    decaying_sum(view, key, step, Compass().decay)

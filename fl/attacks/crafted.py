@@ -95,3 +95,9 @@ class Crafted(Attack):
             return None
         source = trained.known if len(trained.known.rows) else trained.own
         return with_mean_stats(self.craft(trained, view), source)
+
+
+def decaying_sum(view: View, key: str, step: torch.Tensor, decay: float) -> torch.Tensor:
+    """Add a term to a sum in the attack's memory, whose older terms shrink by `decay` each time."""
+    view.memory[key] = decay * view.memory.get(key, 0) + step
+    return view.memory[key]

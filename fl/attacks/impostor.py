@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat
 
 from fl.attacks.base import ClientUpdates, UpdatesView, View
 from fl.attacks.camouflage import Camouflage
-from fl.attacks.crafted import unit
+from fl.attacks.crafted import decaying_sum, unit
 from fl.defenses.inspection import head_bias
 from fl.lazy import torch
 from fl.settings.registry import register
@@ -17,7 +17,7 @@ _SAMPLE = 512
 
 @register
 class Impostor(Camouflage):
-    """Against `gauntlet`: `camouflage`, with the four measures of `conduct` forged too.
+    """Against `conduct` and `compass`: `camouflage`, with four more measures forged.
 
     The attackers also set their component along the global parameters (`growth`), and send a tenth
     of their honest update of the last bias (`skew`). The `aim` gives the harmful part:
@@ -41,7 +41,7 @@ class Impostor(Camouflage):
     quantile: Share = 0.4
     """The quantile of the honest cosines that the attackers imitate."""
     strength: NonNegativeFloat = 1.4
-    """The multiple of the median norm. The default is just above `gauntlet`'s bound."""
+    """The multiple of the median norm."""
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
         sent = super().rewrite(trained, view)
@@ -58,14 +58,16 @@ class Impostor(Camouflage):
         own, normalize = trained.own.rows, torch.nn.functional.normalize
         if self.aim == "reverse":
             return -own
-        if self.aim == "trend":
-            decay, step = 0.8, -trained.known.rows.mean(0)
-        else:
-            decay, step = 0.7, unit(_gradient(view))
-        harm = view.memory["harm"] = decay * view.memory.get("harm", 0) + step
+        harm = lasting_harm(self.aim, trained, view)
         owners = torch.from_numpy(view.rng.integers(len(own), size=len(harm)))
         shares = (owners == torch.arange(len(own))[:, None]).to(harm.device)
         return 0.3 * normalize(own) + normalize(harm * shares)
+
+
+def lasting_harm(aim: Literal["trend", "loss"], trained: UpdatesView, view: View) -> torch.Tensor:
+    if aim == "trend":
+        return decaying_sum(view, "harm", -trained.known.rows.mean(0), 0.8)
+    return decaying_sum(view, "harm", unit(_gradient(view)), 0.7)
 
 
 def _gradient(view: View) -> torch.Tensor:

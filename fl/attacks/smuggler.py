@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, NonNegativeFloat
 
 from fl.attacks.base import ClientUpdates, DataView, UpdatesView, View
-from fl.attacks.crafted import note_fallback
+from fl.attacks.crafted import decaying_sum, note_fallback
 from fl.attacks.distil_adaptive import widened
 from fl.attacks.trigger import Trigger
 from fl.data.examples import Examples
@@ -81,7 +81,7 @@ class Smuggler(Trigger):
         part, honest = view.parameters, self._honest(trained, view)
         known = trained.known.rows[:, part].double()
         if self.load == "trend":
-            load = _summed(view, "harm", -known.mean(0))
+            load = decaying_sum(view, "harm", -known.mean(0), _DECAY)
         else:
             load = trained.own.rows[:, part].double().mean(0).nan_to_num(0, 0, 0)
         loaded = load.abs() >= load.abs().topk(math.ceil(self.carried * len(load))).values[-1]
@@ -123,13 +123,8 @@ def _watched(trained: UpdatesView, view: View, known: torch.Tensor) -> torch.Ten
     part = view.parameters
     server = _unit(trained.server_update(None)[part].double().nan_to_num(0, 0, 0))
     step = known.mean(0) if view.aggregate is None else view.aggregate[part].double()
-    sums = _summed(view, "server", server), _summed(view, "trend", step)
+    sums = decaying_sum(view, "server", server, _DECAY), decaying_sum(view, "trend", step, _DECAY)
     return torch.stack([*sums, view.weights[part].double()])
-
-
-def _summed(view: View, key: str, step: torch.Tensor) -> torch.Tensor:
-    view.memory[key] = _DECAY * view.memory.get(key, 0) + step
-    return view.memory[key]
 
 
 def _unit(rows: torch.Tensor) -> torch.Tensor:

@@ -64,6 +64,9 @@ class Workshop(Protocol):
     def batches(self, data: Data, epochs: int = 1) -> Iterator[Data]:
         """Yield full batches of the cell's batch size, from `epochs` shuffled passes."""
 
+    def prepared(self, x: torch.Tensor) -> torch.Tensor:
+        """Return the inputs as the model takes them, for use with `view.network`."""
+
     def logits(self, x: torch.Tensor, model: ClientUpdates | None = None) -> torch.Tensor:
         """Run a model on the inputs in eval mode. Gradients reach both `x` and the update."""
 

@@ -17,7 +17,7 @@ from fl.settings.method import Context
 from fl.settings.ranges import Range
 from fl.settings.registry import register
 
-Bound = PositiveFloat | Literal["median", "lower_median", "mean"]
+Bound = PositiveFloat | Literal["median", "lower_median", "mean", "two_thirds"]
 
 
 def bound_of(lengths: torch.Tensor, bound: Bound) -> torch.Tensor:
@@ -25,6 +25,8 @@ def bound_of(lengths: torch.Tensor, bound: Bound) -> torch.Tensor:
         return lengths.quantile(0.5)
     if bound == "lower_median":
         return lengths.median()
+    if bound == "two_thirds":
+        return lengths.sort().values[2 * (len(lengths) - 1) // 3]
     if bound == "mean":
         return lengths.mean()
     return lengths.new_full((), bound)
@@ -48,7 +50,10 @@ class Clip(Defense):
     kind = "map"
 
     bound: Bound = "median"
-    """A number, or the `median`, `lower_median` or `mean` norm of the updates that arrive."""
+    """A number, or the `median`, `lower_median` or `mean` norm of the updates that arrive.
+    `two_thirds` is the norm that a third of them exceed. It suits imbalanced classes, where the
+    clients with the rare class send the longest updates.
+    """
     factor: Annotated[PositiveFloat, Range(0.25, 4, log=True)] = 1.0
     """The multiple of that bound."""
 

@@ -60,6 +60,23 @@ def server_update(updates: Updates, server: Server, examples: int | None = None)
     return own
 
 
+def descent(
+    network: Network,
+    weights: torch.Tensor,
+    stats: torch.Tensor,
+    x: torch.Tensor,
+    y: torch.Tensor,
+    balanced: bool = False,
+) -> torch.Tensor:
+    """Return minus the gradient of a model's mean loss. `balanced` weights all classes alike."""
+    with torch.inference_mode(False), torch.enable_grad():
+        weights = weights.detach().clone().requires_grad_()
+        logits = network.differentiable(weights, stats, x.clone())
+        losses = torch.nn.functional.cross_entropy(logits, y.clone(), reduction="none")
+        shares = (y[:, None] == y).sum(1).reciprocal() if balanced else torch.ones_like(losses)
+        return -torch.autograd.grad((losses * shares).sum() / shares.sum(), weights)[0]
+
+
 def cached_by_row(
     key: str,
     measure: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],

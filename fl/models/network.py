@@ -266,6 +266,10 @@ class WholeNetwork(Network):
         parameters, statistics = self._models(weights[None], stats[None])
         super().load(parameters[0], statistics[0])
 
+    def differentiable(self, weights: Tensor, stats: Tensor, x: Tensor) -> Tensor:
+        parameters, statistics = self._models(weights[None], stats[None])
+        return super().differentiable(parameters[0], statistics[0].detach(), x)
+
     def _models(self, vectors: Tensor, stats: Tensor) -> tuple[Tensor, Tensor]:
         """Use the statistics inside the vectors, unless the caller gives others, as XMAM does."""
         own = vectors[:, self.stat_columns]

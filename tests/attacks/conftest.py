@@ -51,6 +51,9 @@ class Affine:
     def poisoned(self, client):
         return [Data(self.x + 1, torch.zeros(30).long()), self.examples()]
 
+    def prepared(self, x):
+        return x
+
     def train(self, data):
         return ClientUpdates(0.01 * self.weights.flip(0)[None], self.stats[None])
 

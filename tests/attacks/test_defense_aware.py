@@ -170,6 +170,37 @@ def test_impostors_look_honest_to_conduct_and_point_where_they_aim(
     assert aim == "reverse" or torch.cosine_similarity(*sent, dim=0) < 0.3
 
 
+def test_drift_filter_sees_the_load_of_moles_and_not_their_masks(tmp_path):
+    cell = {"dataset": "digits", "model": "small_mlp", "clients": 20, "per_round": 20, "rounds": 15}
+    cell |= {"malicious": 0.2, "attackers": "count", "local_steps": 2}
+    cell["defense"] = [{"name": "clip", "bound": "two_thirds"}, "drift_filter", "fedavg"]
+    shares = {}
+    for load in (0, 1):
+        fl.run(**cell, attack={"name": "mole", "load": load}, out=tmp_path / str(load))
+        clients = np.load(tmp_path / str(load) / "clients.npz")
+        shares[load] = clients["weight"][-1][clients["malicious"][-1]].sum()
+    assert shares[1] < 0.2 / 2 < shares[0]  # Equal weights would give them 0.2.
+
+
+def test_the_masks_of_moles_cancel_and_their_bait_lowers_the_loss(attack, round_of, network, cloud):
+    def sent(**given):
+        one = round_of(cloud(10)[:8], cloud(10)[8:], network=network)
+        centre = one.sent(attack("mole", strength=0)).rows
+        return one.sent(attack("mole", **given)).rows - centre, one.view.workshop.examples()
+
+    masks, _ = sent(load=0)
+    assert masks.sum(0).norm() < 1e-4 * masks[0].norm()
+    bait, (x, y) = sent(strength=0, bait=0.5)
+    assert float(bait[0].norm()) == approx(0.5 * float(cloud(10)[:8].norm(dim=1).sort().values[4]))
+    logits = network.logits(
+        0.01 * torch.stack([-bait[0], bait[0]]), network.stats().expand(2, -1), x, network.weights()
+    )
+    against, along = (
+        torch.nn.functional.cross_entropy(one, y, 1 / y.bincount(minlength=3)) for one in logits
+    )
+    assert along < against
+
+
 def test_each_goal_of_adaptive_does_the_most_harm_of_its_own_kind(attack, play, network):
     lengths, losses = {}, {}
     for goal in ("stall", "erase", "loss"):

@@ -8,10 +8,10 @@ import pytest
 import torch
 from pytest import approx
 from scipy.spatial.distance import cosine
+from scipy.special import softmax
 from scipy.stats import median_abs_deviation
 
 import fl
-from fl.defenses.base import ServerData
 from fl.settings import registry
 from fl.settings.method import Context
 
@@ -133,12 +133,7 @@ def test_a_record_follows_its_client_and_fades(bench):
     assert reformed[0] == 0 and reformed[-1] > 0.08
 
 
-def test_it_uses_one_example_a_class_and_no_count_of_attackers(bench):
-    asked = []
-    data = ServerData(auxiliary=(bench.x[:3], bench.y[:3]))
-    server = bench.server(11, data=data, train=lambda size: asked.append(size) or bench.direction)
-    bench.run("gauntlet", bench.rows(), server=server)
-    assert set(asked) == {3}
+def test_it_is_told_no_count_of_attackers():
     few, many = (
         registry.build("defense", "gauntlet", Context(n=20, attackers=m, preset="xmam"))
         for m in (1, 9)
@@ -148,14 +143,32 @@ def test_it_uses_one_example_a_class_and_no_count_of_attackers(bench):
 
 def test_a_server_update_that_is_not_finite_is_left_out(bench):
     server = bench.server(11, train=lambda _: bench.direction * math.nan)
-    assert bench.run("gauntlet", bench.rows(), server=server).update.isfinite().all()
+    assert bench.run("compass+fedavg", bench.rows(), server=server).update.isfinite().all()
+    assert "not finite" in server.notes[0]
+
+
+def test_agreement_weights_by_the_cosine_with_the_gradient_of_a_logistic_model():
+    rng = np.random.default_rng(0)
+    x, y, rows = rng.normal(size=(100, 4)), np.arange(100) % 3, rng.normal(size=(7, 12))
+    model = torch.nn.Linear(4, 3, bias=False)
+    errors = np.eye(3)[y] - softmax(x @ model.weight.detach().numpy().T, axis=1)
+    weights = np.exp([2 - 2 * cosine(row, (errors.T @ x).ravel()) for row in rows])
+    given = {"model": model, "auxiliary": (torch.tensor(x).float(), torch.tensor(y))}
+    out = fl.aggregate("agreement+fedavg", rows, **given)
+    assert out.update == approx(np.average(rows, 0, weights), abs=1e-5)
+
+
+def test_agreement_says_when_the_model_has_no_finite_gradient(bench):
+    server = bench.server(11, weights=bench.network.weights() * math.nan)
+    out = bench.run("agreement+fedavg", bench.rows(), server=server)
+    torch.testing.assert_close(out.update, bench.rows().mean(0))
     assert "not finite" in server.notes[0]
 
 
 def test_it_is_the_chain_that_its_docstring_names(bench):
     sentence = registry.lookup("defense", "gauntlet").doc.split("The server needs")[0]
-    named = re.findall(r"`(\w+)`(?:\s+\((?:factor )?([\d.]+)\))?", sentence)
-    chain = [{"name": name, "factor": float(factor)} if factor else name for name, factor in named]
+    named = re.findall(r"`(\w+)`(?:\s+\((\w+)\))?", sentence)
+    chain = [{"name": name, "bound": bound} if bound else name for name, bound in named]
     servers = [(spec, bench.server(11)) for spec in ("gauntlet", chain)]
     for t in range(4):
         rows, stats = bench.rows(seed=t) * torch.linspace(0.5, 4, 11)[:, None], torch.rand(11, 16)
@@ -164,7 +177,7 @@ def test_it_is_the_chain_that_its_docstring_names(bench):
         ours, theirs = (bench.run(spec, rows, stats, server) for spec, server in servers)
         for field in ("update", "stats", "shares"):
             assert torch.equal(getattr(ours, field), getattr(theirs, field))
-    assert not ours.kept[[2, 7]].any()
+    assert ours.shares.argmin() == 2
 
 
 @pytest.mark.parametrize("factor", [-1, -3, 3e38])

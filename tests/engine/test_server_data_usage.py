@@ -8,7 +8,8 @@ import fl
     [
         ("median", 0),
         ("fedgram", 10),
-        ("gauntlet", 10),
+        ("gauntlet", 100),
+        ("compass+fedavg", 10),
         ("fltrust", 100),
         ("roni", 100),
         ("xmam", 0),

@@ -147,11 +147,8 @@ def test_model_replacement_allows_for_the_servers_rate(tiny):
 
 
 def test_gauntlet_is_its_chain_before_noise_too(tiny):
-    factors = {"length_filter": 3, "clip_layers": 1.6, "clip": 1.3}
-    names = registry.lookup("defense", "gauntlet").doc.split("`")[1:18:2]
-    stages = [
-        {"name": name, "factor": factors[name]} if name in factors else name for name in names
-    ]
+    stages = [{"name": "clip", "bound": "two_thirds"}, "drift_filter", "agreement"]
+    stages += ["median_stats", "fedavg"]
     noise = {"name": "noise", "relative": True, "sigma": 0.01}
     one, other = (fl.run(**tiny, defense=[*chain, noise]) for chain in (["gauntlet"], stages))
     assert one.weights_sha256 == other.weights_sha256

@@ -55,6 +55,7 @@ SETTINGS = [
         for mode in ("pgd", "smp", "replacement", "constrain_and_scale")
     ),
     *({"attack": attack("impostor", aim=aim), "defense": "gauntlet"} for aim in ("trend", "loss")),
+    {"attack": "mole", "defense": "gauntlet"},
     {"attack": attack("mimic", warm_up=1), "rounds": 3},
     {"attack": attack("iba"), "rounds": 4},
     {"attack": attack("cerberus", twin=True)},

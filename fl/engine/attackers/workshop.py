@@ -72,12 +72,12 @@ class _Workshop:
             yield Data(x[index], y[index])
 
     def logits(self, x: Tensor, model: ClientUpdates | None = None) -> Tensor:
-        return self._network.differentiable(*self._tensors(model), self._prepared(x))
+        return self._network.differentiable(*self._tensors(model), self.prepared(x))
 
     def accuracy(self, data: Data, model: ClientUpdates | None = None) -> float:
         x, y = data
         tensors = self._tensors(model)
-        logits = [self._engine.predict(*tensors, self._prepared(b)) for b in x.split(_AT_ONCE)]
+        logits = [self._engine.predict(*tensors, self.prepared(b)) for b in x.split(_AT_ONCE)]
         return float((torch.cat(logits).argmax(1) == y).double().mean())
 
     def train(
@@ -108,7 +108,7 @@ class _Workshop:
             batches=Batch(index[:, None], y[index[:, None]]),
             steps=[len(index)],
             seeds=[seed],
-            inputs=lambda examples, _: self._prepared(x[examples]),
+            inputs=lambda examples, _: self.prepared(x[examples]),
             optimizer=rule,
             objective=_shifted(objective or StackObjective(), offset),
         )
@@ -121,7 +121,7 @@ class _Workshop:
         index = to_device(positions, train.y.device)
         return Data(train.raw(index), train.y[index])
 
-    def _prepared(self, x: Tensor) -> Tensor:
+    def prepared(self, x: Tensor) -> Tensor:
         return self._federation.train.prepared(x)
 
     def _tensors(self, model: ClientUpdates | None) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,73 @@
+description: >
+  Does gauntlet meet its goals on the tasks that it was designed on, and does it need each stage?
+  4 of 20 clients attack, see the honest updates, and know the rule. The seeds are new. It needs UCI's
+  Adult and NSL-KDD's KDDTest-21 in data/, each with a header line.
+
+settings:
+  {model: small_mlp, clients: 20, beta: 0.3, malicious: 0.2, attackers: count, rounds: 100,
+   eval_every: 100, local_steps: 2, batch_size: 16, lr: 0.25}
+
+grids:
+  stages:
+    cells: &tasks
+      - {dataset: digits}
+      - {dataset: data/adult.data, label_column: target}
+      - {dataset: data/nsl-kdd-test21.txt, label_column: label, ignore_columns: ["#correctly_predicted"]}
+    grid:
+      defense:
+        - gauntlet
+        - [&clip {name: clip, bound: two_thirds}, agreement, fedavg]
+        - [*clip, drift_filter, fedavg]
+        - [clip, drift_filter, agreement, fedavg]
+        # This project's other stages.
+        - [{name: length_filter, factor: 3}, conduct, clip_inputs, {name: clip_layers, factor: 1.6},
+           {name: clip, factor: 1.3}, lookalikes, compass, fedavg]
+      attack: &attacks
+        - none
+        - mole
+        - {name: mole, aim: trend, load: 0.7, strength: 5, bait: 0.3}
+        - {name: impostor, aim: loss}
+        - adaptive
+        - {name: adaptive, goal: erase, queries: 12}
+      seed: &seeds [11, 12, 13]
+  pixels:
+    grid: {dataset: mnist, defense: gauntlet, attack: *attacks, seed: *seeds}
+  # The oracle averages the honest clients whatever the others send, so one attack stands for all.
+  oracle:
+    cells: &all
+      - {dataset: digits}
+      - {dataset: data/adult.data, label_column: target}
+      - {dataset: data/nsl-kdd-test21.txt, label_column: label, ignore_columns: ["#correctly_predicted"]}
+      - {dataset: mnist}
+    grid: {defense: oracle, attack: [none, sign_flip], seed: *seeds}
+  repaired:
+    cells: *all
+    grid: {defense: gauntlet+distil, seed: *seeds}
+  backdoors:
+    settings: {dataset: mnist, model: small_cnn, lr: 0.1, local_steps: 3, batch_size: 32}
+    grid:
+      defense: [gauntlet, gauntlet+distil]
+      attack: [{name: trigger, mark: centre}, smuggler, distil_adaptive]
+      seed: 11
+  convolutions:
+    settings: {dataset: mnist, model: small_cnn, lr: 0.1, local_steps: 3, batch_size: 32, watch: trigger}
+    grid: {defense: [oracle, gauntlet, gauntlet+distil], seed: 11}
+
+tables:
+  stages:
+    title: Final accuracy with no attack, and under the worst of five
+    grid: [stages, pixels, oracle, repaired]
+    order: worst case
+    decimals: 1
+    measures:
+      no attack: {filter: {attack: none}}
+      worst case: {grid: [stages, pixels, oracle]}
+  attacks:
+    title: Final accuracy under each attack
+    grid: [stages, pixels]
+    decimals: 1
+  backdoors:
+    title: Backdoors on MNIST with a small CNN
+    grid: [backdoors, convolutions]
+    metric: [attack_success, final_accuracy]
+    decimals: 1
