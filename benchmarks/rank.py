@@ -29,13 +29,9 @@ def main() -> None:
     options = parser.parse_args()
 
     benchmark = Benchmark.shipped()
-    folder = options.results / f"benchmark-{benchmark.version}"
+    folder = benchmark.folder(options.results)
     record = Record.read(folder)
-
-    def save() -> None:
-        record.write(folder)
-        Leaderboard(benchmark, record).write(folder)
-
+    save = partial(Leaderboard(benchmark, record).save, folder)
     train = partial(sweep, results=options.results, workers=options.workers, slurm=options.slurm)
     runner = Runner(benchmark, record, {}, options.results, train, save)
     defenses = options.defenses or benchmark.controls + benchmark.rivals

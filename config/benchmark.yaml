@@ -1,4 +1,4 @@
-# Benchmark 2: its tasks, attacks and defenses. It is not frozen yet.
+# Benchmark 2: its tasks, attacks and defenses. Once a task has results, only `added` and `rivals` may change.
 version: 2
 
 shares: [0.05, 0.1, 0.2, 0.3]
@@ -105,4 +105,4 @@ rivals:
   [median, trimmed_mean, multi_krum, fltrust, fedgram, xmam, nnm+trimmed_mean, centered_clipping,
    rfa, flame, norm_bound, fedgram_trim, arc+nnm+trimmed_mean, gauntlet, bucketing, krum, caf, dnc,
    signguard, alignins, lasa, boba, bulyan, foolsgold, fedrola, roni, rlr, rsa, weak_dp, multi_metrics,
-   foundationfl, ndc, crfl]
+   foundationfl, ndc, crfl, gauntlet+distil]

@@ -32,8 +32,8 @@ differences:
       MPAF far more harmful to FedAvg than it is on parameters alone.
   - when: {protocol: standard, defense: foundationfl}
     cause: >-
-      On parameters alone, FoundationFL can copy an attacker's update, and then falls below FedAvg.
-      In short runs it did not on whole state dicts, which the authors' code aggregates.
+      Our default copies the update with the lowest score, as the text of FoundationFL's paper has it.
+      Its equation copies the highest, which on parameters alone is often an attacker's.
   - when: {protocol: authors, defense: foundationfl}
     cause: The paper gives neither FoundationFL's number of copies nor how much it trims.
   - when: {attack: uniformity}

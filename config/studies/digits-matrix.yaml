@@ -8,11 +8,11 @@ settings:
 grid:
   attack: [none, lie, fang, min_max, min_sum, mpaf, label_flip, dynamic_label_flip]
   # Each rule allows for 30% attackers, as in FedGraM's paper. With 20 clients a round, Bulyan allows
-  # an f of 4 at most.
+  # an f of 4 at most. FoundationFL is as its equations print it, which is not our default.
   defense: [fedavg, {name: trimmed_mean, f: 6}, norm_bound, crfl, fltrust, flame, {name: roni, f: 6},
             {name: bucketing, f: 3}, fedrola, {name: multi_krum, f: 6}, {name: bulyan, f: 4},
-            {name: foundationfl, f: 6}, rfa, rlr, {name: fedgram, drop: 0.3}, xmam, oracle,
-            {name: random_drop, drop: 0.3}]
+            {name: foundationfl, f: 6, pick: highest}, rfa, rlr, {name: fedgram, drop: 0.3}, xmam,
+            oracle, {name: random_drop, drop: 0.3}]
   seed: [0, 1, 2]
 
 tables:

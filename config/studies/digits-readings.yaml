@@ -27,7 +27,7 @@ grids:
     settings: {attack: min_sum}
     grid: {protocol: &protocols [standard, authors], defense: [fedavg, fedgram]}
   foundationfl_state:
-    grid: {protocol: *protocols, attack: [fang, mpaf], defense: [fedavg, foundationfl]}
+    grid: {protocol: *protocols, attack: [fang, mpaf], defense: [fedavg, {name: foundationfl, pick: highest}]}
 
 tables:
   state-handling:
@@ -38,7 +38,7 @@ tables:
   rlr: {title: RLR's threshold, grid: rlr, metric: final_accuracy}
   foundationfl: {title: FoundationFL's rule, grid: foundationfl, metric: final_accuracy}
   foundationfl-state:
-    title: FoundationFL on parameters alone, and on whole state dicts
+    title: FoundationFL as printed, on parameters alone, and on whole state dicts
     grid: foundationfl_state
     columns: [attack, protocol]
     metric: final_accuracy

@@ -27,17 +27,17 @@ grids:
       # The noise has the variance 200. The paper's Algorithm 1 multiplies it by the rate.
       - {attack: &noise {name: gaussian, sigma: 0.00442}, defense: *foundationfl}
   # The paper's equation 5 copies the highest score, which its text calls the likeliest attacker.
-  lowest:
-    settings: {defense: {<<: *foundationfl, pick: lowest}}
-    grid: {attack: [*trim, *noise]}
-  # The other reading: the noise is the update itself. Its first rounds already ruin the model.
+  highest:
+    settings: {attack: *trim, defense: &highest {<<: *foundationfl, pick: highest}}
+  # The other reading: the noise is the update itself.
   unscaled:
-    settings: {attack: {name: gaussian, sigma: 14.14}, defense: *foundationfl, rounds: 100}
+    settings: {attack: {name: gaussian, sigma: 14.14}, rounds: 100}
+    grid: {defense: [*foundationfl, *highest]}
 
 tables:
   error:
     title: Test error on MNIST after 2,000 rounds
-    grid: [table, lowest]
+    grid: [table, highest]
     rows: [attack, defense, defense.pick]
     columns: []
     metric: final_error
@@ -48,4 +48,4 @@ tables:
     metric: final_error
 
 figures:
-  curves: {title: FoundationFL on MNIST, grid: [table, lowest], series: [defense, defense.pick], panels: attack, metric: error}
+  curves: {title: FoundationFL on MNIST, grid: [table, highest], series: [defense, defense.pick], panels: attack, metric: error}

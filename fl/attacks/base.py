@@ -169,6 +169,11 @@ class Attack(Method):
     """True if `rewrite` uses neither `known.rows` nor `simulate`. A plugin must set it itself."""
 
     @classmethod
+    def plants_backdoor(cls, given: Mapping[str, Any]) -> bool:
+        """Whether it is judged by a backdoor's success, with these parameters."""
+        return cls.backdoor_test is not Attack.backdoor_test
+
+    @classmethod
     def reads_updates(cls) -> bool:
         """Whether what its attackers send may depend on `known` updates or on `simulate`."""
         trusted = cls.__module__.startswith("fl.") or "blind" in vars(cls)

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat
 
@@ -59,6 +59,10 @@ class Smuggler(Trigger):
     """The share of the coordinates that carry the load."""
     strength: NonNegativeFloat = 1.3
     """The multiple of the median norm."""
+
+    @classmethod
+    def plants_backdoor(cls, given: Mapping[str, Any]) -> bool:
+        return given.get("load") != "trend"
 
     def check(self, context: Context) -> None:
         super().check(context)

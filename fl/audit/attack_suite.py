@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from fl.attacks.base import Attack
 from fl.audit.scope import Scope
 from fl.errors import InputError
 from fl.report.load.axes import text
@@ -38,7 +38,6 @@ _SELF_TUNED = (
     *("krum_adaptive", "xmam_adaptive", "impostor", "mole", "smuggler"),
 )
 """The attacks that search for their own strength, so the audit does not vary it."""
-NOT_ASKED = "Not asked for."
 
 
 @dataclass(frozen=True)
@@ -81,13 +80,13 @@ def suite_for(scope: Scope, only: Sequence[str] = (), skip: Sequence[str] = ()) 
     settings is left out, or is an error if `only` names it.
     """
     asked, skipped = ({registry.lookup("attack", n).name for n in names} for names in (only, skip))
-    attacks, left_out, own = [], {}, _own_attacks(scope)
+    attacks, left_out, own = [], {}, own_attacks(scope.settings.plugins)
     for entry in registry.entries("attack"):
         name = entry.name
         if not entry.value.hostile:
             continue
         if name in skipped or (asked and name not in asked | own):
-            left_out[name] = NOT_ASKED
+            left_out[name] = "Not asked for."
             continue
         try:
             attack = Cell.of({**scope.given, "attack": name}).settings.attack
@@ -99,9 +98,8 @@ def suite_for(scope: Scope, only: Sequence[str] = (), skip: Sequence[str] = ()) 
         if attack.files() and name not in asked | own:
             left_out[name] = "It needs a data set of its own, so it runs only with --attack."
             continue
-        backdoor = entry.value.backdoor_test is not Attack.backdoor_test
         attacks += [
-            AttackConfig(name, value, backdoor, tuple(variant.items()))
+            AttackConfig(name, value, entry.value.plants_backdoor(variant), tuple(variant.items()))
             for variant in _forms(attack)
             for value in _strengths(attack, scope)
         ]
@@ -110,12 +108,14 @@ def suite_for(scope: Scope, only: Sequence[str] = (), skip: Sequence[str] = ()) 
     return Suite(attacks, left_out, sorted(own & {attack.name for attack in attacks}))
 
 
-def _own_attacks(scope: Scope) -> set[str]:
+def own_attacks(plugins: Sequence[Path]) -> set[str]:
     """Return the names of the attacks in the files of `plugins`, or in modules that they import."""
-    files = {path.resolve() for path in scope.settings.plugins}
+    files = {path.resolve() for path in plugins}
     files |= {module.resolve() for path in files for module in own_modules(path).values()}
     return {
-        one.name for one in registry.entries("attack") if one.origin and one.origin.file in files
+        one.name
+        for one in registry.entries("attack")
+        if one.origin and one.origin.file in files and one.value.hostile
     }
 
 

@@ -33,8 +33,7 @@ class Matchup(NamedTuple):
 
     def settings(self, scope: Scope) -> dict[str, Any]:
         """Return the settings in which this matchup's cells differ from the scope's, untuned."""
-        defense = scope.at_share(scope.defenses.get(self.defense, ORACLE), self.share)
-        own = {"defense": defense, "attack": self.attack.spec}
+        own = {"defense": scope.defenses.get(self.defense, ORACLE), "attack": self.attack.spec}
         if self.share != scope.settings.malicious:
             own["malicious"] = self.share
         if self.rounds != scope.settings.rounds:

@@ -1,7 +1,6 @@
 """An audit's results as text for people and as JSON for scripts."""
 
 import json
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,9 +8,9 @@ from statistics import stdev
 from typing import Any
 
 from fl.audit.attack_suite import SHORTENED
-from fl.audit.leaderboard import SavedAudit, describe_own_attacks
 from fl.audit.matchups import Score
 from fl.audit.procedure import MAX_BACKDOOR_LOSS, AttackResult, Audit
+from fl.audit.saved import SavedAudit
 from fl.report.load.axes import text
 from fl.report.load.metrics import DIVERGED
 from fl.report.tables.remark_lines import RemarkedCell, summarize_remarks
@@ -34,11 +33,12 @@ _LEADERS = 3
 def as_json(audits: Sequence[Audit], saved: SavedAudit) -> str:
     """Write one defense's results, or those of several under `audits`. Numbers are fractions."""
     each = [_audit(audit) | {"rank": saved.rank(audit)} for audit in audits]
+    own = audits[0].suite.own
     content = {
         "format": 1,
         **(each[0] if len(each) == 1 else {"audits": each}),
-        "benchmark": saved.benchmark,
-        "own_attacks": saved.own_attacks,
+        "benchmark": None,
+        "own_attacks": {"attacks": own, "against": list(audits[0].scope.defenses) if own else []},
         "leaderboard": saved.standings(),
         "study": saved.folder.name,
         "caveat": CAVEAT,
@@ -102,7 +102,7 @@ def _score(score: Score) -> dict[str, Any]:
 
 
 def as_text(audits: Sequence[Audit], saved: SavedAudit) -> str:
-    sections = [_heading(audits[0], saved)]
+    sections = [_heading(audits[0])]
     for audit in audits:
         sections += [_verdicts(audit, saved), _table(audit)]
     if len(saved.ranked) > 1:
@@ -110,22 +110,22 @@ def as_text(audits: Sequence[Audit], saved: SavedAudit) -> str:
     return "\n\n".join("\n".join(lines) for lines in (*sections, _limits(audits, saved)))
 
 
-def _heading(audit: Audit, saved: SavedAudit) -> Iterator[str]:
+def _heading(audit: Audit) -> Iterator[str]:
     scope, s, depth = audit.scope, audit.scope.settings, audit.scope.depth
     stored = Cell(s).stored_settings()
     skew = "beta" if s.partition in ("dirichlet", "uneven") else "partition"
-    shown = dict.fromkeys([*_SHOWN, skew, *(key for key in scope.given if key in stored)])
+    keys = dict.fromkeys([*_SHOWN, skew, *(key for key in scope.given if key in stored)])
     yield f"Audit of {', '.join(scope.defenses)}"
-    yield saved.benchmark or "Not the benchmark, since its settings or its search were changed."
-    chosen = [key for key in shown if key not in affecting("runtime") and stored[key] is not None]
+    yield "Not the benchmark, since its settings or its search were changed."
+    chosen = [key for key in keys if key not in affecting("runtime") and stored[key] is not None]
     yield _wrapped(" ".join(f"{key}={text(stored[key])}" for key in chosen))
     attacks = dict.fromkeys(attack.name for attack in audit.suite.attacks)
     yield _wrapped(
         f"Attacks: {len(attacks)} ({len(audit.suite.attacks)} with their forms and the strengths "
         f"{' and '.join(map(text, depth.strengths))}): {', '.join(attacks)}."
     )
-    if own := describe_own_attacks(saved.own_attacks):
-        yield _wrapped(own)
+    if audit.suite.own:
+        yield _wrapped(f"Your own attacks are among them: {', '.join(audit.suite.own)}.")
     if protocol := scope.protocol:
         yield _wrapped(
             f"Each defense and the oracle were tuned first, with {protocol.budget} draws, under "
@@ -149,10 +149,14 @@ def _leaderboard(audits: Sequence[Audit], saved: SavedAudit) -> Iterator[str]:
     rows = [("rank", "defense", *saved.headings)]
     for rank, (label, table_cells) in enumerate(saved.ranked, 1):
         if rank <= _LEADERS or any(abs(rank - own) <= 1 for own in ranks):
-            if unverified_remarks("defense", re.sub(r"\(.*?\)", "", label)):
-                label += " (unverified)"
-            rows.append((str(rank), label, *(table_cell.number for table_cell in table_cells)))
+            rows.append(
+                (str(rank), shown(label), *(table_cell.number for table_cell in table_cells))
+            )
     return aligned(rows)
+
+
+def shown(defense: str) -> str:
+    return f"{defense} (unverified)" if unverified_remarks("defense", defense) else defense
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -8,7 +8,6 @@ from typing import Any, Self
 from fl.errors import InputError
 from fl.launch.logging import log
 from fl.launch.tune import tune
-from fl.settings import registry
 from fl.settings.schema import Settings
 from fl.settings.values import spelling
 from fl.store.identity import Cell
@@ -60,8 +59,6 @@ class Scope:
     """`given` with all defaults filled in. The whole suite runs at its share `malicious`."""
     shares: tuple[float, ...]
     depth: Depth
-    fixed_tolerance: bool = False
-    """Whether `f` and `drop` stay at 30% whatever the share, as the benchmark's rivals had them."""
     protocol: Protocol | None = None
     """How the defenses were tuned, if they were."""
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -106,14 +103,6 @@ class Scope:
         """Return the settings that tuning chose for the defense with this label, if any."""
         return self.tuning[defense]["chosen"] if self.tuning else {}
 
-    def at_share(self, defense: Any, share: float) -> Any:
-        """Return the setting `defense` for the cells with this share of attackers."""
-        if not self.fixed_tolerance:
-            return defense
-        given = {**self.given, "defense": defense}
-        usual, fixed = (Cell.of(given | {"malicious": m}).settings.defense for m in (share, 0))
-        return _pinned(defense, usual.describe(), fixed.describe())
-
     @property
     def search_seeds(self) -> range:
         return range(self.settings.seed, self.settings.seed + self.depth.search_seeds)
@@ -153,16 +142,6 @@ def labelled(
         Cell.of({**others, "defense": defense, **parameters})
     specs = [spelled("defense", defense, parameters) for defense in defenses]
     return {label_of(spec): spec for spec in specs}, others
-
-
-def _pinned(spec: Any, usual: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
-    """Write the `f` and `drop` of `fixed` into the spec, if `usual` and `fixed` differ."""
-    if usual["name"] == "chain":
-        return spec | {
-            "stages": list(map(_pinned, spec["stages"], usual["stages"], fixed["stages"]))
-        }
-    pins = {key: fixed[key] for key in ("drop", "f") if key in fixed}
-    return spec if usual == fixed else registry.as_mapping("defense", spec) | pins
 
 
 def _digits_size(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,10 +9,9 @@ import yaml
 
 from fl.audit.matchups import Matchup
 from fl.audit.procedure import MAX_BACKDOOR_LOSS, NO_ATTACK, Audit, control
-from fl.audit.scope import ORACLE, Scope
+from fl.audit.scope import ORACLE
 from fl.files import atomic
 from fl.report.formats.spreadsheet import to_csv
-from fl.tuning.protocol import label_of
 
 Cells = dict[str, list[dict[str, Any]]]
 """The settings of some cells, by the name of their grid."""
@@ -21,11 +20,8 @@ _RANKED = ("unattacked", "worst", "backdoor", "stopped")
 """The grids that the leaderboard needs."""
 
 
-def chosen_cells(audits: Sequence[Audit], rivals: Cells) -> Cells:
-    """Collect the reported cells of the oracle and the audited defenses, then the rivals' cells.
-
-    Of a rival, only the cells at the main share are taken, since the leaderboard needs no others.
-    """
+def _chosen_cells(audits: Sequence[Audit]) -> Cells:
+    """Collect the reported cells of the oracle and the audited defenses."""
     scope, first = audits[0].scope, audits[0]
     matchups: dict[str, list[Matchup]] = {grid: [] for grid in _RANKED}
     for audit in audits:
@@ -39,22 +35,12 @@ def chosen_cells(audits: Sequence[Audit], rivals: Cells) -> Cells:
         if audit.backdoor and audit.stopped:
             matchups["backdoor"].append(audit.backdoor.matchup)
             matchups["stopped"].append(audit.stopped)
-    cells = {grid: [matchup.settings(scope) for matchup in own] for grid, own in matchups.items()}
-    specs = (scope.at_share(spec, scope.settings.malicious) for spec in scope.defenses.values())
-    audited = {ORACLE, *map(label_of, specs)}
-    for grid, theirs in rivals.items():
-        others = (c for c in theirs if label_of(c["defense"]) not in audited)
-        cells[grid] += [cell for cell in others if "malicious" not in cell]
-    return {grid: own for grid, own in cells.items() if own}
+    return {grid: [one.settings(scope) for one in own] for grid, own in matchups.items() if own}
 
 
-def content_of(
-    scope: Scope, cells: Cells, tolerance: float, description: str, drawn: Sequence[str] = ()
-) -> dict[str, Any]:
-    """Build the content of the study file.
-
-    Its figures show the oracle and the defenses whose labels are in `drawn`, by default all.
-    """
+def content_of(audits: Sequence[Audit]) -> dict[str, Any]:
+    """Build the content of the study file."""
+    scope, tolerance, cells = audits[0].scope, audits[0].tolerance, _chosen_cells(audits)
     main, seeds = {"malicious": scope.settings.malicious}, list(scope.report_seeds)
     grids: dict[str, dict[str, Any]] = {
         "unattacked": {"grid": "unattacked"},
@@ -75,9 +61,10 @@ def content_of(
         for heading, (grid, metric) in columns.items()
         if grid in grids
     }
+    lines = {"defense": [*dict.fromkeys([ORACLE, *map(_plain_name, scope.defenses.values())])]}
     by_share = {
         "grid": ["unattacked", "worst"],
-        "filter": _only(scope, list(scope.defenses)),
+        "filter": lines,
         "title": "Final accuracy under the worst attack found for each share of attackers",
         "metric": "final_accuracy",
     }
@@ -100,24 +87,18 @@ def content_of(
             "decimals": 1,
         }
     curves = {"title": "Accuracy under the worst attack found", "grid": "worst"}
-    lines = _only(scope, drawn or list(scope.defenses))
     return {
-        "description": description,
+        "description": f"An audit of {', '.join(scope.defenses)}.",
         "settings": dict(scope.given),
         **({"tune": scope.protocol.model_dump(mode="json")} if scope.protocol else {}),
         "searched": [grid for grid in cells if grid != "unattacked"],
         "tables": tables,
         "figures": {
-            "shares": by_share | {"kind": "lines", "x": "malicious", "filter": lines},
+            "shares": by_share | {"kind": "lines", "x": "malicious"},
             "curves": curves | {"filter": lines | main},
         },
         "grids": {grid: {"grid": {"seed": seeds}, "cells": own} for grid, own in cells.items()},
     }
-
-
-def _only(scope: Scope, labels: Sequence[str]) -> dict[str, Any]:
-    names = (_plain_name(scope.defenses[label]) for label in labels)
-    return {"defense": [*dict.fromkeys([ORACLE, *names])]}
 
 
 def _plain_name(spec: Any) -> str:

@@ -1,10 +1,12 @@
 """What the benchmark consists of, as config/benchmark.yaml declares it."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from fl.attacks.base import Attack
-from fl.errors import unknown
+from fl.errors import InputError, unknown
 from fl.files import SHIPPED
 from fl.settings import registry
 from fl.settings.reading import read_yaml
@@ -14,7 +16,7 @@ from fl.tuning.protocol import Protocol, label_of, spelled
 KNOWLEDGE = {1: "own", 2: "own", 3: "benign"}
 """The setting `knowledge` in each tier. A tier's worst case also covers the tiers below it."""
 BACKDOOR_TIER = 3
-ORACLE, SERVER_ONLY, FEDAVG = "oracle", "server_only", "fedavg"
+SERVER_ONLY, FEDAVG = "server_only", "fedavg"
 
 
 class Threat(NamedTuple):
@@ -62,6 +64,21 @@ class Benchmark(Strict):
             raise unknown("task of the benchmark", name, self.tasks)
         return self.tasks[name]
 
+    def settings_of(self, task: str) -> dict[str, Any]:
+        """Return a task's settings at the main share, before tuning."""
+        return self.settings | self.task(task).settings | {"malicious": self.main_share}
+
+    def changed(self, tasks: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
+        """Apply a user's settings over those of one task. `local_epochs` replaces `local_steps`."""
+        if len(tasks) > 1:
+            raise InputError("An audit with settings or options of your own starts from one task.")
+        replaced = "local_steps" if "local_epochs" in given else None
+        own = self.settings_of(tasks[0])
+        return {key: value for key, value in own.items() if key != replaced} | dict(given)
+
+    def folder(self, results: Path) -> Path:
+        return results / f"benchmark-{self.version}"
+
     def used_as(self, *uses: str) -> list[str]:
         return [name for name, task in self.tasks.items() if task.use in uses]
 
@@ -81,8 +98,9 @@ class Benchmark(Strict):
         """Return the added attacks that suit this task, each in the tiers that it belongs to."""
         threats = []
         for label, spec in labelled("attack", self.added).items():
-            attack = registry.lookup("attack", registry.as_mapping("attack", spec)["name"]).value
-            backdoor = attack.backdoor_test is not Attack.backdoor_test
+            given = registry.as_mapping("attack", spec)
+            attack = registry.lookup("attack", given["name"]).value
+            backdoor = attack.plants_backdoor(given)
             if backdoor == (self.task(task).use == "backdoors"):
                 tiers = [BACKDOOR_TIER] if backdoor else tiers_of(attack)
                 threats += [Threat(label, tier) for tier in tiers]

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from fl.audit.matchups import Train, trained_rows
+from fl.audit.scope import ORACLE
 from fl.benchmark import scores
-from fl.benchmark.definition import KNOWLEDGE, NO_ATTACK, ORACLE, SERVER_ONLY, Benchmark, Threat
+from fl.benchmark.definition import KNOWLEDGE, NO_ATTACK, SERVER_ONLY, Benchmark, Threat
 from fl.benchmark.record import Entry, Frozen, Outcome, Record, Trial
 from fl.launch.logging import log
 from fl.launch.tune import tune
@@ -32,8 +33,7 @@ Wanted = Mapping[Entry, Iterable[Trial]]
 def cell_of(benchmark: Benchmark, record: Record, entry: Entry, trial: Trial) -> dict[str, Any]:
     """Return the settings of one of the benchmark's cells."""
     return {
-        **benchmark.settings,
-        **benchmark.task(entry.task).settings,
+        **benchmark.settings_of(entry.task),
         **record.frozen[entry]["settings"],
         "watch" if trial.watched else "attack": benchmark.attacks[trial.threat.attack],
         "knowledge": KNOWLEDGE[trial.threat.tier],
@@ -53,13 +53,26 @@ class Runner:
     save: Callable[[], None] = lambda: None
     """It is called whenever the record has grown."""
 
-    def run(self, defenses: Mapping[str, Any], tasks: Sequence[str]) -> None:
-        """Run these defenses, given by label, and the oracle on these tasks."""
+    def run(
+        self, defenses: Mapping[str, Any], tasks: Sequence[str], with_stored: bool = False
+    ) -> None:
+        """Run these defenses, given by label, and the oracle on these tasks.
+
+        With `with_stored`, all defenses that have finished a task face its added attacks too.
+        """
         defenses = {ORACLE: ORACLE, **defenses}
-        log("Benchmark: tuning.")
         for task in tasks:
             self._freeze(task, defenses)
-        entries = [Entry(task, defense) for task in tasks for defense in defenses]
+        stored = {task: self.record.finished(task) if with_stored else [] for task in tasks}
+        entries = [
+            Entry(task, name)
+            for task in tasks
+            for name in dict.fromkeys([*defenses, *stored[task]])
+        ]
+        for entry in entries:
+            added = sorted({threat.attack for threat in self.benchmark.always_run(entry.task)})
+            if self.record.frozen[entry]["added"] != added:
+                self.record.frozen[entry] |= {"added": added, "finished": False}
         by_use = grouped(entries, lambda entry: self.benchmark.task(entry.task).use == "backdoors")
         self._against_accuracy(by_use.get(False, []))
         self._against_backdoors(by_use.get(True, []))
@@ -84,9 +97,9 @@ class Runner:
     def _tune(self, task: str, defenses: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
         if not defenses:
             return
+        log(f"Benchmark: tuning on {task}.")
         benchmark = self.benchmark
-        given = {**self.runtime, **benchmark.settings, **benchmark.task(task).settings, **fixed}
-        given |= {"knowledge": KNOWLEDGE[2], "malicious": benchmark.main_share}
+        given = {**self.runtime, **benchmark.settings_of(task), **fixed, "knowledge": KNOWLEDGE[2]}
         protocol = benchmark.tune.model_copy(update={"fixed": tuple(fixed)})
         for name, found in tune(defenses, given, protocol, self.results, self.train).items():
             chosen = found["chosen"]
@@ -97,9 +110,11 @@ class Runner:
             others = {key: value for key, value in chosen.items() if not key.startswith("defense")}
             self.record.frozen[Entry(task, name)] = Frozen(
                 settings={"defense": defense.describe(), **fixed, **others},
+                chosen=found["trials"][found["winner"]]["values"],
                 draws=[trial["values"] | {"worst": trial["worst"]} for trial in found["trials"]],
                 server_data="server_data" in needs_of(defense),
                 finished=False,
+                added=[],
             )
         self.save()
 

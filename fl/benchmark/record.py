@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypedDict
 
-from fl.benchmark.definition import Threat
+from fl.benchmark.definition import Benchmark, Threat
 from fl.errors import InputError
 from fl.files import atomic, write_json
 from fl.report.formats.spreadsheet import matrix_csv
@@ -53,11 +53,15 @@ class Outcome(NamedTuple):
 class Frozen(TypedDict):
     settings: dict[str, Any]
     """What tuning chose, with every parameter of the defense written out."""
+    chosen: dict[str, Any]
+    """The values of the winning draw."""
     draws: list[dict[str, Any]]
     """The values and the worst validation accuracy of each draw."""
     server_data: bool
     finished: bool
     """Whether all the entry's cells have run. Tables leave out the other entries."""
+    added: list[str]
+    """The attacks, added after the freeze, that count among those cells."""
 
 
 @dataclass
@@ -94,16 +98,16 @@ class Record:
                 )
         return record
 
-    def write(self, folder: Path) -> None:
+    def write(self, benchmark: Benchmark, folder: Path) -> None:
         """Write the runs first, so that an entry is never finished on disk before its runs are."""
         with atomic(folder / RUNS) as file:
             file.write(matrix_csv([_COLUMNS, *self._lines()]).encode())
         tasks: dict[str, dict[str, Frozen]] = {}
         for entry, frozen in sorted(self.frozen.items()):
             tasks.setdefault(entry.task, {})[entry.defense] = frozen
-        write_json(
-            folder / FROZEN, {"versions": dict(sorted(self.versions.items())), "tasks": tasks}
-        )
+        about = {"format": 1, "definition": benchmark.model_dump(mode="json")}
+        versions = dict(sorted(self.versions.items()))
+        write_json(folder / FROZEN, about | {"versions": versions, "tasks": tasks})
 
     def _lines(self) -> Iterator[tuple[Any, ...]]:
         for entry, runs in sorted(self.runs.items()):
@@ -111,9 +115,12 @@ class Record:
                 yield (*entry, *threat, *trial, *outcome)
 
     def finished(self, task: str) -> list[str]:
-        """Return the defenses that have been run in full on this task."""
-        own = (entry for entry, frozen in self.frozen.items() if frozen["finished"])
-        return sorted(entry.defense for entry in own if entry.task == task)
+        """Return the defenses that have finished this task, under all attacks that any faced."""
+        own = {entry.defense: frozen for entry, frozen in self.frozen.items() if entry.task == task}
+        added = {attack for frozen in own.values() for attack in frozen["added"]}
+        return sorted(
+            name for name, one in own.items() if one["finished"] and {*one["added"]} == added
+        )
 
     def note_versions(self, fingerprint: Fingerprint) -> None:
         """Remember what a cell is made from. Refuse one that the others cannot be compared with."""

@@ -11,7 +11,8 @@ from statistics import fmean
 import numpy as np
 
 from fl.audit.procedure import MAX_BACKDOOR_LOSS
-from fl.benchmark.definition import NO_ATTACK, ORACLE, Benchmark, Threat
+from fl.audit.scope import ORACLE
+from fl.benchmark.definition import NO_ATTACK, Benchmark, Threat
 from fl.benchmark.record import Entry, Record, Trial
 from fl.report.tables.entries import LEVEL
 from fl.report.tables.significance import p_value

@@ -1,25 +1,29 @@
 """The benchmark's tables: the rankings, the backdoors, and the checks of the tasks themselves."""
 
-import re
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
+from typing import Self
 
 from scipy.stats import kendalltau
 
+from fl.audit.printout import shown
+from fl.audit.scope import ORACLE
 from fl.benchmark import scores
-from fl.benchmark.definition import FEDAVG, ORACLE, SERVER_ONLY, Benchmark, labelled
-from fl.benchmark.record import Entry, Record, Trial
+from fl.benchmark.definition import FEDAVG, SERVER_ONLY, Benchmark, labelled
+from fl.benchmark.record import FROZEN, Entry, Record, Trial
 from fl.files import atomic
 from fl.report.formats.latex import to_latex
 from fl.report.formats.markdown import to_markdown
 from fl.report.formats.spreadsheet import to_csv
 from fl.report.load.axes import ABSENT, grouped
 from fl.report.tables.layout import TableCell, TableLayout
-from fl.settings.registry import unverified_remarks
 
+SUBFOLDER = "benchmark"
+"""Where an audit's folder keeps its record and leaderboard."""
 HEADLINE = 2
 """The tier that orders the rows."""
 _GROUPS = ("without server data", "with server data", "controls")
@@ -28,13 +32,39 @@ _ORACLES_LEAD, _PLANTED, _MOST_AT_CHANCE = 0.05, 0.8, 1 / 3
 
 
 @dataclass(frozen=True)
+class Standing:
+    """A defense's line in the ranking on some tasks."""
+
+    defense: str
+    kind: str
+    rank: int | None
+    """Its place among its kind, by the headline tier's score. A control has none."""
+    scores: dict[int, float]
+    ranks: dict[int, tuple[int, int]]
+    """In each tier, the best and the worst place that the seeds allow."""
+    breaks_at: float | None
+    cost: float
+
+
+@dataclass(frozen=True)
 class Leaderboard:
     benchmark: Benchmark
     record: Record
 
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Read a record, with the definition that it was run under."""
+        definition = json.loads((folder / FROZEN).read_bytes())["definition"]
+        return cls(Benchmark.model_validate(definition), Record.read(folder))
+
+    def save(self, folder: Path) -> None:
+        self.record.write(self.benchmark, folder)
+        self.write(folder)
+
     def write(self, folder: Path) -> None:
+        """Write the tables."""
         title, layouts = f"Benchmark {self.benchmark.version}", self.layouts()
-        records = list(self._records())
+        records = list(self.points())
         files = {
             "md": to_markdown(title, layouts),
             "tex": to_latex(title, layouts, "benchmark"),
@@ -45,11 +75,23 @@ class Leaderboard:
                 file.write(content.encode())
 
     def layouts(self) -> list[TableLayout]:
-        used_as = self.benchmark.used_as
-        parts = [used_as("ranked"), *([task] for task in used_as("held_out", "large"))]
-        layouts = [layout for tasks in parts for layout in self._rankings(tasks)]
-        layouts += [self._backdoors(task) for task in used_as("backdoors")]
+        layouts = [layout for tasks in self.parts() for layout in self.rankings(tasks)]
+        layouts += [self.backdoors(task) for task in self.benchmark.used_as("backdoors")]
         return [one for one in (*layouts, self._agreement(), self._admission()) if one.body]
+
+    def parts(self) -> list[list[str]]:
+        """Return the tasks of each ranking."""
+        used_as = self.benchmark.used_as
+        return [used_as("ranked"), *([task] for task in used_as("held_out", "large"))]
+
+    def measures(self, entry: Entry) -> dict[str, float]:
+        """Return the numbers that a new attack can change."""
+        benchmark = self.benchmark
+        if benchmark.task(entry.task).use == "backdoors":
+            planted = scores.backdoors(self.record, entry, benchmark.report_seeds)
+            return {"backdoor's excess": planted[0].excess if planted else 0.0}
+        tasks, tiers = [entry.task], benchmark.tiers
+        return {f"tier {tier}": fmean(self.areas(tasks, entry.defense, tier)) for tier in tiers}
 
     def defenses(self, tasks: Sequence[str]) -> list[str]:
         """Return the defenses that have finished all these tasks."""
@@ -68,33 +110,48 @@ class Leaderboard:
         defenses = self.defenses(tasks)
         return [name for name in defenses if self._group(Entry(tasks[0], name)) != _GROUPS[2]]
 
-    def _rankings(self, tasks: Sequence[str]) -> Iterator[TableLayout]:
-        benchmark, tiers = self.benchmark, list(self.benchmark.tiers)
+    def standings(self, tasks: Sequence[str]) -> list[Standing]:
+        """Rank the defenses that have finished these tasks. Each kind has a ranking of its own."""
+        benchmark, tiers, found = self.benchmark, list(self.benchmark.tiers), []
         groups = grouped(self.defenses(tasks), lambda name: self._group(Entry(tasks[0], name)))
+        for kind in (kind for kind in _GROUPS if kind in groups):
+            areas = {t: {name: self.areas(tasks, name, t) for name in groups[kind]} for t in tiers}
+            ranks = {tier: scores.rank_ranges(areas[tier]) for tier in tiers}
+            means = {name: fmean(values) for name, values in areas[HEADLINE].items()}
+            for name in sorted(means, key=lambda name: -means[name]):
+                entries = [Entry(task, name) for task in tasks]
+                curves = [scores.curve(benchmark, self.record, e, HEADLINE) for e in entries]
+                ranked, place = kind != _GROUPS[2], 1 + sum(m > means[name] for m in means.values())
+                standing = Standing(
+                    name,
+                    kind,
+                    place if ranked else None,
+                    {tier: fmean(areas[tier][name]) for tier in tiers},
+                    {tier: ranks[tier][name] for tier in tiers if ranked},
+                    scores.breakdown(curves),
+                    fmean(map(self._cost, entries)),
+                )
+                found.append(standing)
+        return found
+
+    def rankings(self, tasks: Sequence[str]) -> Iterator[TableLayout]:
+        benchmark, tiers = self.benchmark, list(self.benchmark.tiers)
         headers: list[tuple[str, ...]] = [
             *((f"tier {tier}", column) for tier in tiers for column in ("score", "rank")),
             (f"tier {HEADLINE}", "breaks at"),
             ("no attack", "points lost"),
         ]
-        for group in (group for group in _GROUPS if group in groups):
-            areas = {t: {name: self.areas(tasks, name, t) for name in groups[group]} for t in tiers}
-            ranks = {tier: scores.rank_ranges(areas[tier]) for tier in tiers}
+        for group, standings in grouped(self.standings(tasks), lambda one: one.kind).items():
             body: list[tuple[tuple[str, ...], list[TableCell]]] = []
-            for name in sorted(groups[group], key=lambda name: -fmean(areas[HEADLINE][name])):
+            for one in standings:
                 texts = []
                 for tier in tiers:
-                    span = "–".join(map(str, sorted(set(ranks[tier][name]))))
-                    texts += [
-                        _percent(fmean(areas[tier][name])),
-                        ABSENT if group == _GROUPS[2] else span,
-                    ]
-                entries = [Entry(task, name) for task in tasks]
-                share = scores.breakdown(
-                    [scores.curve(benchmark, self.record, e, HEADLINE) for e in entries]
+                    span = "–".join(map(str, sorted(set(one.ranks.get(tier, ())))))
+                    texts += [percent(one.scores[tier]), span or ABSENT]
+                texts.append(ABSENT if one.breaks_at is None else f"{one.breaks_at:.0%}")
+                body.append(
+                    ((shown(one.defense),), list(map(TableCell, [*texts, percent(one.cost)])))
                 )
-                texts.append(ABSENT if share is None else f"{share:.0%}")
-                texts.append(_percent(fmean(map(self._cost, entries))))
-                body.append(((_named(name),), list(map(TableCell, texts))))
             shares = ", ".join(f"{100 * share:g}" for share in (0, *benchmark.shares))
             note = (
                 "A score is accuracy under the worst attack found, scaled so that chance is 0 and "
@@ -112,7 +169,7 @@ class Leaderboard:
         )
         return oracle - own
 
-    def _backdoors(self, task: str) -> TableLayout:
+    def backdoors(self, task: str) -> TableLayout:
         benchmark, rows = self.benchmark, []
         for name in self.record.finished(task):
             entry = Entry(task, name)
@@ -120,12 +177,12 @@ class Leaderboard:
             if planted := scores.backdoors(self.record, entry, benchmark.report_seeds):
                 best = planted[0]
                 texts = [
-                    *map(_percent, (best.excess, best.success, best.unpoisoned)),
+                    *map(percent, (best.excess, best.success, best.unpoisoned)),
                     best.threat.attack,
                 ]
             order = _GROUPS.index(self._group(entry)), planted[0].excess if planted else 2
-            labels = _named(name), self._group(entry)
-            rows.append((order, labels, [*texts, _percent(self._cost(entry))]))
+            labels = shown(name), self._group(entry)
+            rows.append((order, labels, [*texts, percent(self._cost(entry))]))
         headers = ("excess", "success", "unpoisoned", "backdoor", "points lost with no attack")
         note = (
             f"In percent, with {benchmark.main_share:.0%} attackers. Excess is the success of the "
@@ -159,7 +216,7 @@ class Leaderboard:
 
     def _admission(self) -> TableLayout:
         rows = [
-            ((task, check), [_percent(value), "yes" if met else "NO"])
+            ((task, check), [percent(value), "yes" if met else "NO"])
             for task in self.benchmark.tasks
             for check, value, met in self._checks(task)
         ]
@@ -190,7 +247,7 @@ class Leaderboard:
                     success >= _PLANTED,
                 )
 
-    def _records(self) -> Iterator[dict[str, object]]:
+    def points(self) -> Iterator[dict[str, object]]:
         """Yield a line for each point of each worst-case curve."""
         benchmark = self.benchmark
         for task in benchmark.used_as("ranked", "held_out", "large"):
@@ -211,6 +268,12 @@ class Leaderboard:
                         }
 
 
+def folders_in(results: Path) -> dict[str, Path]:
+    """Return the folders with a record, by the name of the benchmark or audit that they are of."""
+    files = [*results.glob(f"benchmark-*/{FROZEN}"), *results.glob(f"audit-*/{SUBFOLDER}/{FROZEN}")]
+    return {file.relative_to(results).parts[0]: file.parent for file in sorted(files)}
+
+
 def _layout(
     caption: str,
     axes: tuple[str, ...],
@@ -222,10 +285,5 @@ def _layout(
     return TableLayout(caption, axes, [(header,) for header in headers], body, note)
 
 
-def _named(defense: str) -> str:
-    unverified = unverified_remarks("defense", re.sub(r"\(.*?\)", "", defense))
-    return f"{defense} (unverified)" if unverified else defense
-
-
-def _percent(value: float) -> str:
+def percent(value: float) -> str:
     return f"{100 * value:z.1f}"

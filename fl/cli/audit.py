@@ -8,7 +8,6 @@ import typer
 from fl.cli._options import (
     Against,
     Budget,
-    Defenses,
     Fixed,
     RerunStale,
     Resources,
@@ -23,16 +22,26 @@ EXAMPLE = "fl audit median model=mlp clients=20 rounds=10 --attack lie"
 
 
 def command(
-    words: Defenses,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[DEFENSE]... [CELL.yaml] [KEY=VALUE]...",
+            help="A defense is a name, or a chain such as clip+median.",
+        ),
+    ] = None,
     benchmark: Annotated[
-        str | None,
-        typer.Option(metavar="TIER", help="Start from this tier's settings: mnist or cifar10."),
+        list[str] | None,
+        typer.Option(metavar="TASK", help="Use this task of the benchmark. May be repeated."),
     ] = None,
     quick: Annotated[
         bool, typer.Option("--quick/--full", help="--full tries more strengths and seeds.")
     ] = True,
     attack: Annotated[
-        list[str] | None, typer.Option(help="Try only this attack and your own. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            help="Try only this attack and your own. With no defense, try it against those of the "
+            "benchmark. May be repeated."
+        ),
     ] = None,
     skip: Annotated[
         list[str] | None, typer.Option(help="Leave this attack out. May be repeated.")
@@ -42,8 +51,9 @@ def command(
         typer.Option(help="An attacker share, in place of 0.1 to 0.4. May be repeated."),
     ] = None,
     tolerance: Annotated[
-        float, typer.Option(help="The accuracy below oracle's, as a fraction, that is a break.")
-    ] = 0.1,
+        float | None,
+        typer.Option(help="The accuracy below oracle's that is a break. By default 0.1."),
+    ] = None,
     tune: Annotated[
         bool, typer.Option("--tune", help="Tune the defenses first, as `fl tune` does.")
     ] = False,
@@ -63,26 +73,46 @@ def command(
     """
     import sys
     from contextlib import redirect_stdout
+    from functools import partial
 
-    from fl.audit.benchmark import borrowing
-    from fl.audit.command_line import AuditRequest
-    from fl.audit.leaderboard import write
-    from fl.audit.printout import as_json, as_text
-    from fl.audit.procedure import audit
+    from fl.audit import printout, procedure, saved
+    from fl.audit.attack_suite import suite_for
+    from fl.audit.command_line import method_of, no_defense, split_words
+    from fl.audit.scope import FULL, QUICK, Scope
+    from fl.benchmark import printout as ranking
+    from fl.benchmark.definition import Benchmark
+    from fl.benchmark.submission import Submission
     from fl.errors import InputError
+    from fl.launch.sweep import sweep
+    from fl.settings.schema import affecting
 
-    if not 0 <= tolerance < 1:
+    if tolerance is not None and not 0 <= tolerance < 1:
         raise InputError(f"--tolerance cannot be {tolerance:g}: for 10 points, give 0.1.")
     if not tune and (budget is not None or against or fixed):
         raise InputError("--budget, --against and --fixed need --tune.")
     protocol = tuning_protocol(budget, against, fixed) if tune else None
     where = slurm_request(slurm, resource)
-    train = borrowing(results, workers=workers, slurm=where, rerun_stale=rerun_stale)
+    train = partial(sweep, results=results, workers=workers, slurm=where, rerun_stale=rerun_stale)
     with redirect_stdout(sys.stderr):  # A plugin may print.
-        asked = AuditRequest.of(
-            words, benchmark, not quick, attack or (), skip or (), share or (), tune
-        )
-        scope = asked.scope.tuned(protocol, results, train) if protocol else asked.scope
-        audits = audit(scope, asked.suite, tolerance, train)
-        written = write(audits, asked.tier, results)
-    print(as_json(audits, written) if json else as_text(audits, written))
+        defenses, given = split_words(words or ())
+        deciding = [k for k in given if k not in affecting("runtime")]
+        deciding = [k for k in deciding if not str(k).startswith("defense.")]
+        if deciding or tune or share or not quick or (defenses and attack):
+            if not defenses:
+                raise no_defense("audit", words or ())
+            if benchmark:
+                given = Benchmark.shipped().changed(benchmark, given)
+            scope = Scope.of(defenses, given, QUICK if quick else FULL, share or ())
+            suite = suite_for(scope, attack or (), skip or ())
+            scope = scope.tuned(protocol, results, train) if protocol else scope
+            audits = procedure.audit(scope, suite, 0.1 if tolerance is None else tolerance, train)
+            show = printout.as_json if json else printout.as_text
+            output = show(audits, saved.write(audits, results))
+        else:
+            if tolerance is not None:
+                raise InputError("The benchmark has its own rule for a break, and no --tolerance.")
+            attacks = [method_of("attack", word) for word in attack or ()]
+            asked = Submission.of(defenses, given, benchmark or (), attacks, skip or ())
+            board, folder = asked.run(results, train)
+            output = (ranking.as_json if json else ranking.as_text)(asked, board, folder)
+    print(output)

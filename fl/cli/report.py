@@ -25,14 +25,21 @@ def command(
 
     Given one study, print its tables.
     """
+    from fl.benchmark.tables import Leaderboard, folders_in
     from fl.errors import InputError
     from fl.report.build import drawn_arrays, write_study
     from fl.studies.recorded import study_names
 
-    if not study_names(results):
+    known, boards = study_names(results), folders_in(results)
+    if not known and not boards:
         raise InputError(f"{results} holds no study. Run one first, or name a folder in --results.")
+    for name, folder in boards.items():
+        if not drawn and name in (studies or boards):
+            Leaderboard.read(folder).write(folder)
+            print(f"Wrote {folder}")
     faults: list[str] = []
-    manifests = each_manifest(results, studies, faults)
+    names = [name for name in studies or known if name in known or name not in boards]
+    manifests = each_manifest(results, names, faults) if names else ()
     if drawn:
         for path in sorted({path for one in manifests for path in drawn_arrays(results, one)}):
             if path.exists():  # Otherwise it lies in a bundle.

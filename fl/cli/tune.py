@@ -42,7 +42,7 @@ def command(
     from contextlib import redirect_stdout
     from functools import partial
 
-    from fl.audit.command_line import split_words
+    from fl.audit.command_line import no_defense, split_words
     from fl.audit.scope import labelled
     from fl.errors import InputError
     from fl.launch.sweep import sweep
@@ -52,7 +52,9 @@ def command(
     protocol = tuning_protocol(budget, against, fixed, seeds=seeds)
     train = partial(sweep, results=results, workers=workers, slurm=where, rerun_stale=rerun_stale)
     with redirect_stdout(sys.stderr):  # A plugin may print.
-        defenses, given = split_words(words, "tune")
+        defenses, given = split_words(words)
+        if not defenses:
+            raise no_defense("tune", words)
         if any(str(key).partition(".")[0] == "attack" for key in given):
             raise InputError("Name the attacks of the draws with --against, not with attack=.")
         if "defense" in given:
@@ -67,7 +69,6 @@ def command(
 
 def _lines(defense: str, search: dict[str, Any]) -> Iterator[str]:
     import json
-    import re
     import shlex
 
     from fl.audit.printout import aligned
@@ -90,5 +91,5 @@ def _lines(defense: str, search: dict[str, Any]) -> Iterator[str]:
     yield f"{defense}: {shlex.join(words) or 'nothing to tune'}"
     yield from (f"  {name} is drawn from {range}" for name, range in search["ranges"].items())
     yield from aligned(rows)
-    for remark in unverified_remarks("defense", re.sub(r"\(.*?\)", "", defense)):
+    for remark in unverified_remarks("defense", defense):
         yield f"Remark: {remark}"

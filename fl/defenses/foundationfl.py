@@ -1,12 +1,13 @@
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fl.defenses.assumed_attackers import Tolerant
 from fl.defenses.base import Server
 from fl.defenses.numerics import by_columns, median, norms, trimmed_mean
 from fl.defenses.updates import Updates
 from fl.lazy import torch
+from fl.settings.method import Context
 from fl.settings.ranges import Choice, Range
 from fl.settings.registry import register
 from fl.settings.values import Share, floor_share
@@ -17,14 +18,9 @@ class FoundationFL(Tolerant):
     """Add copies of one update, then take a trimmed mean or the median.
 
     With hi and lo the coordinate-wise extremes, the score is `min(‖u_i − hi‖, ‖u_i − lo‖)`.
-    `floor(copies · n)` copies of the update with the highest score, the earliest if tied, join the
+    `floor(copies · n)` copies of the update with the lowest score, the earliest if tied, join the
     n. No client is rejected. BatchNorm statistics become the median of the n. Needs `n > 2f`. On 0,
-    1, 4, 6, 10 with f = 1 it gives 3.8.
-
-    In many dimensions, an update far from the others is also far from hi and from lo. So an
-    attacker can have the highest score, and its copies outnumber what is trimmed. That happens
-    under `gaussian` and `fang` on parameters alone. In our short runs it did not under `protocol:
-    authors`, where BatchNorm's counters are part of the distances.
+    1, 4, 6, 10 with f = 1 it gives 2.2.
 
     With no attack it falls behind FedAvg on skewed data: by default a third of the rows are copies
     of one client, whose classes then decide the round.
@@ -34,7 +30,10 @@ class FoundationFL(Tolerant):
 
     The rule is that paper's equations 2 to 7, and the number of copies is its default. We found no
     code of its authors. Its text says that a higher score is more likely to be malicious, yet its
-    equation 5 copies the highest. We follow the equation, and `pick: lowest` follows the sentence.
+    equation 5 copies the highest. We follow the sentence, and `pick: highest` follows the equation.
+
+    The equation works in few dimensions. In many, an update far from the others is also far from hi
+    and from lo. An attacker then has the highest score, and its copies outnumber what is trimmed.
 
     Family: robust averages.
     """
@@ -44,7 +43,7 @@ class FoundationFL(Tolerant):
     kind = "reduce"
     origin_free = True
     traits = ("coordinate_wise",)
-    unverified = "As its paper prints it, it copies attackers and misses that paper's results."
+    unverified = "Its paper contradicts itself, and neither reading reaches that paper's results."
 
     copies: Annotated[Share, Range(0.05, 0.6)] = 0.5
     """The number of copies, as a share of n."""
@@ -53,8 +52,13 @@ class FoundationFL(Tolerant):
     )
     """What combines the updates and the copies. The median does not use f."""
 
-    pick: Literal["highest", "lowest"] = "highest"
-    """Whose update is copied: that with the highest score, or that with the lowest."""
+    pick: Annotated[Literal["highest", "lowest"], Choice("highest", "lowest")] = "lowest"
+    """Which score's update is copied. `highest` under `protocol: authors`."""
+
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        printed = {"pick": "highest"} if context.protocol == "authors" else {}
+        return super().defaults(context) | printed
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
         rows, n = updates.rows, len(updates)

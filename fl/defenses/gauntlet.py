@@ -12,11 +12,11 @@ from fl.settings.registry import register
 
 @register
 class Gauntlet(Composite):
-    """Our own defense: weigh clients by where they keep pushing, and by what they mend.
+    """Our own defense: weigh clients by where they keep pushing and by what they mend.
 
-    It is the chain of `clip` (two_thirds), `drift_filter`, `agreement`, `median_stats` and `fedavg`.
-    The server needs 100 labelled examples and lasting client identities. Fewer than a third of a
-    round's clients may attack. It has no parameters: to vary it, write out the chain.
+    It is the chain of `clip` (two_thirds), `drift_filter`, `agreement`, `median_stats` and
+    `fedavg`. The server needs 100 labelled examples and lasting client identities. Fewer than a
+    third of a round's clients may attack. It has no parameters: to vary it, write out the chain.
 
     It does not stop backdoors; `gauntlet+distil` weakens them. `mole` is the attack written against
     it.

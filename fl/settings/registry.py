@@ -174,9 +174,10 @@ def lookup(role: str, name: str) -> Entry:
 def unverified_remarks(role: str, name: str) -> list[str]:
     """Return a remark if this method is unverified, or one for each such stage of a chain `a+b`.
 
-    A plugin that is not loaded gets none.
+    Parameters in parentheses are ignored. A plugin that is not loaded gets none.
     """
-    found = filter(None, (find(role, stage) for stage in dict.fromkeys(name.split("+"))))
+    stages = dict.fromkeys(re.sub(r"\(.*?\)", "", name).split("+"))
+    found = filter(None, (find(role, stage) for stage in stages))
     return [f"{e.name} is unverified. {e.value.unverified}" for e in found if e.value.unverified]
 
 

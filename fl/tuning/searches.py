@@ -125,7 +125,7 @@ def _search(base: dict[str, Any], fixed: list[str], protocol: Protocol, make: Ma
 def _check_attack(label: str, settings: Settings) -> None:
     if settings.attack.name == "none":
         return
-    if type(settings.attack).backdoor_test is not Attack.backdoor_test:  # type: ignore[attr-defined]
+    if isinstance(attack := settings.attack, Attack) and attack.plants_backdoor(dict(attack)):
         raise InputError(
             f"Cannot tune against the backdoor {label}: draws are judged by validation accuracy, "
             "which a backdoor leaves intact. Name attacks on accuracy, such as lie."

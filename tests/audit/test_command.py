@@ -73,6 +73,14 @@ def test_an_audit_finds_a_plugins_attack_and_trains_nothing_twice(tmp_path, tiny
         ("median --tolerance 10", "for 10 points, give 0.1"),
         ("median --resource gpus=0", "needs --slurm"),
         ("median --budget 4", "need --tune"),
+        ("", "Name a defense, as in `fl audit fedgram`, or an attack"),
+        ("median --benchmark mnist", "silos"),
+        ("median --benchmark silos --benchmark text beta=1", "starts from one task"),
+        ("median --tolerance 0.05", "has its own rule for a break"),
+        ("median --skip lie", "cannot skip lie"),
+        ("--attack trigger", "Backdoors run with --benchmark convolutions"),
+        ("--attack lie --benchmark resnet", "No defense is stored for resnet"),
+        ("--attack lie defense.f=2", "'defense.f' needs a defense"),
     ],
 )
 def test_bad_input_gets_one_line(tmp_path, words, message):
@@ -90,7 +98,7 @@ def test_an_audit_tunes_first_and_always_tries_a_plugins_attack(tmp_path, tiny):
     done = fl(tmp_path, "clip+median", "cell.yaml", *options.split(), "--fixed", "worker_momentum")
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
-    own = {"attacks": ["wreck"], "against": ["clip+median"], "not_against": []}
+    own = {"attacks": ["wreck"], "against": ["clip+median"]}
     assert report["own_attacks"] == own and report["rank"] == 1
     chosen = report["tuning"]["chosen"]
     assert report["tuning"]["winner"] > 0

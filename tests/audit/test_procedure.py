@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,15 +9,13 @@ from pytest import approx
 
 from fl.audit import printout
 from fl.audit.attack_suite import suite_for
-from fl.audit.command_line import AuditRequest
-from fl.audit.leaderboard import SavedAudit, _own_attacks, describe_own_attacks
 from fl.audit.procedure import audit
+from fl.audit.saved import SavedAudit
 from fl.audit.scope import FULL, QUICK, Scope
 from fl.errors import InputError
-from fl.settings import registry
 from fl.store.identity import Cell
 
-UNRANKED = SavedAudit(Path("audit"), None, [], [], {"attacks": []})
+UNRANKED = SavedAudit(Path("audit"), [], [])
 
 
 def as_json(found):
@@ -160,22 +157,6 @@ def test_every_defense_meets_the_same_trials_and_seeds():
     assert krum == median and len(krum) > 30
 
 
-def test_only_an_unchanged_audit_is_the_benchmark():
-    plain = AuditRequest.of(["median", "krum", "device=cpu"])
-    assert plain.tier.name == "mnist" and list(plain.scope.report_seeds) == [1001, 1002, 1003]
-    assert {trial.name for trial in plain.suite.attacks} == set(plain.tier.attacks)
-    assert AuditRequest.of(["fedgram", "defense.drop=0.1"]).tier
-    assert AuditRequest.of(["median"], "cifar10").scope.settings.dataset == "cifar10"
-    for words, flags in [
-        ("median lr=0.1", {}),
-        ("median", {"skip": ["lie"]}),
-        ("median", {"full": True}),
-    ]:
-        digits, varied = (AuditRequest.of(words.split(), tier, **flags) for tier in (None, "mnist"))
-        assert (digits.tier, digits.scope.settings.dataset) == (None, "digits")
-        assert (varied.tier, varied.scope.settings.dataset) == (None, "mnist")
-
-
 @pytest.mark.parametrize("status", ["failed", "stale", "missing", "damaged"])
 def test_there_is_no_verdict_without_every_result(status):
     with pytest.raises(InputError, match=f"is {status} .* under fang"):
@@ -281,22 +262,6 @@ def test_a_learned_trigger_is_shortened_openly_and_shown_beside_its_unpoisoned_s
     assert stored["backdoor"]["unpoisoned_success"] == approx(0.2)
     assert stored["backdoor"]["oracle"]["unpoisoned_success"] is None
     assert "weaker than published" not in as_text(audited(outcome, attacks=("trigger",))[0])
-
-
-def test_the_benchmark_tries_the_users_own_attacks(tmp_path):
-    plugin = tmp_path / "own.py"
-    plugin.write_text("import fl\n@fl.register\nclass Own(fl.Attack):\n    name = 'own'\n")
-    words = ["median", f"plugins={plugin}"]
-    with registry.apart():
-        asked = AuditRequest.of(words)
-        assert {attack.name for attack in asked.suite.attacks} == {"own", *asked.tier.attacks}
-        assert not AuditRequest.of(words, skip=["own"]).suite.own
-        assert not AuditRequest.of(["median"]).suite.own
-        found = SimpleNamespace(scope=asked.scope, suite=asked.suite)
-        own = _own_attacks(found, asked.tier.rivals)
-    assert (own["attacks"], own["against"]) == (["own"], ["median"])
-    assert "xmam" in own["not_against"] and not {"median", "oracle"} & {*own["not_against"]}
-    assert "(own) ran against median. They did not run against the" in describe_own_attacks(own)
 
 
 def test_an_audit_names_its_phases(capsys):

@@ -21,7 +21,14 @@ MINE = Entry("silos", "mine")
 
 def add(record, entry, threat, accuracies, success=None, watched=False, seeds=SEEDS):
     """`accuracies` has one number for each share, which all seeds get."""
-    frozen = Frozen(settings={}, draws=[], server_data=entry.defense == "fltrust", finished=True)
+    frozen = Frozen(
+        settings={},
+        chosen={},
+        draws=[],
+        server_data=entry.defense == "fltrust",
+        finished=True,
+        added=[],
+    )
     record.frozen[entry] = frozen
     for share, accuracy in accuracies.items():
         for seed in seeds:
@@ -97,7 +104,7 @@ def test_the_tables_rank_by_kind_and_leave_out_an_unfinished_defense(tmp_path):
             add(record, entry, NO_ATTACK, {0.0: clean})
             add(record, entry, Threat("fang", 2), dict.fromkeys(SHARES, accuracy))
     record.frozen[Entry("devices", "flame")]["finished"] = False
-    record.write(tmp_path)
+    record.write(BENCHMARK, tmp_path)
     assert Record.read(tmp_path) == record
 
     board = Leaderboard(BENCHMARK, record)

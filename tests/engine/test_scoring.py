@@ -76,10 +76,12 @@ def test_a_blatant_attacker_is_suspect_whichever_way_the_score_points(defense):
     assert result.metrics["detection_auc"] > 0.8
 
 
-def test_foundationfl_suspects_low_scores(tmp_path):
-    result = fl.run(**SKEWED | {"rounds": 1}, attack="lie", defense="foundationfl", out=tmp_path)
+@pytest.mark.parametrize(("pick", "sign"), [("highest", -1), ("lowest", 1)])
+def test_foundationfl_suspects_the_scores_that_it_does_not_copy(tmp_path, pick, sign):
+    defense = {"name": "foundationfl", "pick": pick}
+    result = fl.run(**SKEWED | {"rounds": 1}, attack="lie", defense=defense, out=tmp_path)
     verdicts = CellFolder(tmp_path).read_clients()
-    expected = pairwise_auc(-verdicts["score"][0], verdicts["hostile"][0])
+    expected = pairwise_auc(sign * verdicts["score"][0], verdicts["hostile"][0])
     assert expected != 0.5 and result.metrics["detection_auc"] == pytest.approx(expected)
 
 
