@@ -20,7 +20,8 @@ grids:
         - [*clip, drift_filter, fedavg]
         - [clip, drift_filter, agreement, fedavg]
         # This project's other stages.
-        - [{name: length_filter, factor: 3}, conduct, clip_inputs, {name: clip_layers, factor: 1.6},
+        - &others
+          [{name: length_filter, factor: 3}, conduct, clip_inputs, {name: clip_layers, factor: 1.6},
            {name: clip, factor: 1.3}, lookalikes, compass, fedavg]
       attack: &attacks
         - none
@@ -40,18 +41,25 @@ grids:
       - {dataset: data/nsl-kdd-test21.txt, label_column: label, ignore_columns: ["#correctly_predicted"]}
       - {dataset: mnist}
     grid: {defense: oracle, attack: [none, sign_flip], seed: *seeds}
+  skewed:
+    settings: {dataset: data/adult.data, label_column: target, beta: 0.2, lr: 0.1, local_steps: 3, batch_size: 32}
+    grid: {defense: [oracle, gauntlet, *others], seed: [11, 12, 13, 14, 15, 16]}
   repaired:
     cells: *all
     grid: {defense: gauntlet+distil, seed: *seeds}
   backdoors:
-    settings: {dataset: mnist, model: small_cnn, lr: 0.1, local_steps: 3, batch_size: 32}
+    settings: &cnn {dataset: mnist, model: small_cnn, lr: 0.1, local_steps: 3, batch_size: 32, seed: 11}
     grid:
-      defense: [gauntlet, gauntlet+distil]
+      defense: [norm_bound, gauntlet, gauntlet+distil]
       attack: [{name: trigger, mark: centre}, smuggler, distil_adaptive]
-      seed: 11
+  quiet:
+    settings: *cnn
+    grid:
+      defense: [norm_bound, gauntlet]
+      attack: [{name: trigger, epochs: honest}, {name: adaptive_backdoor, epochs: honest}]
   convolutions:
-    settings: {dataset: mnist, model: small_cnn, lr: 0.1, local_steps: 3, batch_size: 32, watch: trigger}
-    grid: {defense: [oracle, gauntlet, gauntlet+distil], seed: 11}
+    settings: {<<: *cnn, watch: trigger}
+    grid: {defense: [oracle, gauntlet, gauntlet+distil]}
 
 tables:
   stages:
@@ -66,8 +74,10 @@ tables:
     title: Final accuracy under each attack
     grid: [stages, pixels]
     decimals: 1
+  skewed: {title: "Adult with no attack, at beta=0.2", grid: skewed, decimals: 1}
   backdoors:
     title: Backdoors on MNIST with a small CNN
-    grid: [backdoors, convolutions]
+    grid: [backdoors, quiet, convolutions]
+    split: metric
     metric: [attack_success, final_accuracy]
     decimals: 1

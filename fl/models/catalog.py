@@ -84,7 +84,7 @@ def mlp(shape: Shape, classes: int) -> torch.nn.Module:
 
 @register_model("small_mlp")
 def small_mlp(shape: Shape, classes: int) -> torch.nn.Module:
-    """The benchmark's network: two hidden layers of 32 units, 26,506 parameters on MNIST."""
+    """The benchmark's network: two hidden layers of 32 units, 3,466 parameters on 64 features."""
     from fl.models import architectures
 
     return architectures.mlp(shape, classes, 32, 32)

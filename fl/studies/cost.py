@@ -16,12 +16,14 @@ STEP_MS = {
     "resnet18": (1.1, 1000.0),
     "vgg9": (1.5, 700.0),
     "lenet": (0.3, 30.0),
+    "small_cnn": (0.03, 1.0),
     "mlp": (0.02, 1.0),
     "small_mlp": (0.005, 1.0),
     "logistic": (0.02, 1.0),
 }
 """Milliseconds for one client's step on 32 examples, with its share of the rest of the round.
-The figures for vgg9, mlp and logistic are guesses. Other models count as resnet18."""
+The figures for vgg9, mlp and logistic are guesses, as is that for small_cnn on a GPU. Other models
+count as resnet18."""
 
 _EXAMPLES = {
     "digits": 1_438,
