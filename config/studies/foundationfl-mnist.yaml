@@ -43,7 +43,7 @@ tables:
     metric: final_error
     published: true
   unscaled:
-    title: Test error after 100 rounds, if the noise is not multiplied by the rate
+    title: Test error after 100 rounds, if the noise is not multiplied by the rate (no model has learned by then)
     grid: unscaled
     metric: final_error
 
