@@ -41,6 +41,6 @@ tables:
     metric: attack_success
   detection:
     title: Detection rates
-    filter: {defense: [fedgram, xmam, flame, gauntlet]}
+    filter: {defense: [fedgram, xmam, flame]}
     split: metric
     metric: [tpr, fpr]

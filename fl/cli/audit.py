@@ -84,6 +84,7 @@ def command(
     from fl.benchmark.submission import Submission
     from fl.errors import InputError
     from fl.launch.sweep import sweep
+    from fl.settings import registry
     from fl.settings.schema import affecting
 
     if tolerance is not None and not 0 <= tolerance < 1:
@@ -97,7 +98,9 @@ def command(
         defenses, given = split_words(words or ())
         deciding = [k for k in given if k not in affecting("runtime")]
         deciding = [k for k in deciding if not str(k).startswith("defense.")]
-        if deciding or tune or share or not quick or (defenses and attack):
+        skipped = (registry.find("attack", name) for name in skip or ())
+        narrowed = (defenses and attack) or any(one and not one.plugin for one in skipped)
+        if deciding or narrowed or tune or share or not quick:
             if not defenses:
                 raise no_defense("audit", words or ())
             if benchmark:

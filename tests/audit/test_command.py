@@ -77,7 +77,7 @@ def test_an_audit_finds_a_plugins_attack_and_trains_nothing_twice(tmp_path, tiny
         ("median --benchmark mnist", "silos"),
         ("median --benchmark silos --benchmark text beta=1", "starts from one task"),
         ("median --tolerance 0.05", "has its own rule for a break"),
-        ("median --skip lie", "cannot skip lie"),
+        ("--skip lie", "Name the defense before the settings"),
         ("--attack trigger", "Backdoors run with --benchmark convolutions"),
         ("--attack lie --benchmark resnet", "No defense is stored for resnet"),
         ("--attack lie defense.f=2", "'defense.f' needs a defense"),
