@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from fl.attacks.base import Attack, ClientUpdates, UpdatesView, View
 from fl.attacks.bn_poison import BnPoison, has_statistics
-from fl.attacks.crafted import note_fallback, unit
+from fl.attacks.crafted import decaying_sum, note_fallback, unit
 from fl.attacks.line_search import ORIGINS, HonestRound, Search, SearchLine
 from fl.lazy import torch
 from fl.settings.registry import register
@@ -152,7 +152,7 @@ class _Lines(HonestRound):
     def __init__(self, trained: UpdatesView, view: View) -> None:
         super().__init__(trained, view)
         view.memory.setdefault("first", view.weights.clone())
-        view.memory["trend"] = TREND_DECAY * view.memory.get("trend", 0) + self.mean
+        decaying_sum(view, "trend", self.mean, TREND_DECAY)
         self._reference = next(iter(trained.references.values()), self.mean)
         self.towards_zero = torch.zeros_like(view.weights)
         self.towards_zero[view.parameters] = -view.weights[view.parameters]

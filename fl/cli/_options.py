@@ -57,10 +57,10 @@ def tuning_protocol(
     budget: int | None, against: list[str] | None, fixed: list[str] | None, **more: Any
 ) -> "Protocol":
     """Turn --budget, --against and --fixed into what `tune` holds in a study."""
-    from fl.settings.reading import parse_assignments
+    from fl.audit.command_line import method_of
     from fl.tuning.protocol import Protocol
 
-    attacks = [parse_assignments([f"attack={word}"])["attack"] for word in against or ()]
+    attacks = [method_of("attack", word) for word in against or ()]
     given = {"against": attacks, "fixed": fixed or (), **more}
     return Protocol.of(given if budget is None else given | {"budget": budget})
 

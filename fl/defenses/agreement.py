@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from fl.defenses.base import Defense, Server
-from fl.defenses.inspection import descent
+from fl.defenses.inspection import descent, on_pool
 from fl.defenses.numerics import cosines_with
 from fl.defenses.updates import Updates
 from fl.settings.ranges import Range
@@ -40,14 +40,11 @@ class Agreement(Defense):
     """The factor on the cosine."""
 
     def __call__(self, updates: Updates, server: Server) -> Updates:
-        cache = {} if server.query_cache is None else server.query_cache
-        if (key := f"descent on {self.examples}") not in cache:
-            x, y = (part[: server.pool_size(self.examples)] for part in server.need("pool"))
-            cache[key] = descent(server.need("network"), server.need("weights"), server.stats, x, y)
-        if not cache[key].isfinite().all():
+        gradient = on_pool(descent, server, self.examples)
+        if not gradient.isfinite().all():
             server.notes.append("the server's gradient is not finite, and was left out")
             return updates
-        scores = cosines_with(updates.rows, cache[key].to(updates.rows))
+        scores = cosines_with(updates.rows, gradient.to(updates.rows))
         return updates.scored(scores, higher_is_better=True).weighted(
             (self.sharpness * scores).exp()
         )

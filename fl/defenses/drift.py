@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 from fl.defenses.base import Defense, Server
 from fl.defenses.clipping import bound_of
 from fl.defenses.compass import Decay
+from fl.defenses.inspection import on_pool
 from fl.defenses.numerics import clip_factors, column_blocks, cosines, norms
 from fl.defenses.updates import Updates
 from fl.defenses.whitening import Whitening
@@ -66,7 +67,7 @@ class DriftFilter(Defense):
         if "signs" not in memory:
             signs = server.rng.integers(2, size=rows.shape[1], dtype="int8") * 2 - 1
             memory["signs"] = torch.from_numpy(signs).to(rows.device)
-        new, _ = measured(rows, self._whitening(server), memory["signs"])
+        new, _ = measured(rows, on_pool(Whitening.of, server, self.examples), memory["signs"])
         drifts = remembered(memory, updates.clients, new, self.decay)
 
         centre = centre_of(drifts)
@@ -77,14 +78,6 @@ class DriftFilter(Defense):
             crowds = nearest.mean(1).clamp(min=_LEAST_CROWD)
             trust *= clip_factors(crowds, crowds.quantile(0.5)) ** 2
         return updates.scored(distances).weighted(trust)
-
-    def _whitening(self, server: Server) -> Whitening:
-        cache = {} if server.query_cache is None else server.query_cache
-        if (key := f"whitening on {self.examples}") not in cache:
-            x, y = (part[: server.pool_size(self.examples)] for part in server.need("pool"))
-            model = server.need("network"), server.need("weights"), server.stats
-            cache[key] = Whitening.of(*model, x, y)
-        return cache[key]
 
 
 def measured(

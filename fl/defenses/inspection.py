@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from fl.streams import torch_generator
 
 if TYPE_CHECKING:
     from fl.models.network import Network
+
+T = TypeVar("T")
 
 
 def head_spans(network: Network, reader: str) -> tuple[slice, slice | None]:
@@ -33,10 +35,15 @@ def head_spans(network: Network, reader: str) -> tuple[slice, slice | None]:
     return weight, bias
 
 
+def span_of(network: Network, layer: str, tensor: str) -> slice | None:
+    """Where a layer's tensor lies in an update, if the layer trains one of that name."""
+    return network.trainable.get(f"{layer}.{tensor}".lstrip("."))
+
+
 def head_bias(network: Network) -> slice | None:
     """Where the head's bias lies in an update, if the model has a head that trains one."""
     head = network.layout.head
-    return None if head is None else network.trainable.get(f"{head}.bias".lstrip("."))
+    return None if head is None else span_of(network, head, "bias")
 
 
 def noise_inputs(server: Server, count: int, rng: np.random.Generator) -> torch.Tensor:
@@ -75,6 +82,18 @@ def descent(
         losses = torch.nn.functional.cross_entropy(logits, y.clone(), reduction="none")
         shares = (y[:, None] == y).sum(1).reciprocal() if balanced else torch.ones_like(losses)
         return -torch.autograd.grad((losses * shares).sum() / shares.sum(), weights)[0]
+
+
+def on_pool(measure: Callable[..., T], server: Server, examples: int) -> T:
+    """Return `measure(network, weights, stats, x, y)` for the global model and the pool's examples.
+
+    No update goes into it, so an attack's queries of one round share the value.
+    """
+    cache = {} if server.query_cache is None else server.query_cache
+    if (key := f"{measure.__qualname__} on {examples}") not in cache:
+        x, y = (part[: server.pool_size(examples)] for part in server.need("pool"))
+        cache[key] = measure(server.need("network"), server.need("weights"), server.stats, x, y)
+    return cache[key]
 
 
 def cached_by_row(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from fl.defenses.inspection import span_of
 from fl.defenses.numerics import norms
 from fl.lazy import torch
 
@@ -76,9 +77,8 @@ class Whitening:
         """Estimate it for the model `weights` on labelled examples."""
         layers = []
         for name, (inputs, gradients) in _samples(network, weights, stats, x, y).items():
-            spans = [_span(network, name, "weight")]
-            if bias := _span(network, name, "bias"):
-                spans.append(bias)
+            spans = [span for part in ("weight", "bias") if (span := span_of(network, name, part))]
+            if len(spans) == 2:
                 inputs = torch.nn.functional.pad(inputs, (0, 1), value=1.0)
             layers.append(_Layer(spans, _Moment.of(inputs), _Moment.of(gradients)))
         blocks = [layer.spans for layer in layers]
@@ -114,10 +114,6 @@ class Whitening:
         return scales
 
 
-def _span(network: Network, layer: str, tensor: str) -> Any:
-    return network.trainable.get(f"{layer}.{tensor}".lstrip("."))
-
-
 def _samples(
     network: Network, weights: torch.Tensor, stats: torch.Tensor, x: torch.Tensor, y: torch.Tensor
 ) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
@@ -132,7 +128,7 @@ def _samples(
     with ExitStack() as hooks, torch.inference_mode(False), torch.enable_grad():
         for name, layer in modules.items():
             plain = isinstance(layer, torch.nn.Conv2d) and layer.groups == 1
-            if (plain or isinstance(layer, torch.nn.Linear)) and _span(network, name, "weight"):
+            if (plain or isinstance(layer, torch.nn.Linear)) and span_of(network, name, "weight"):
                 hook = layer.register_forward_hook(partial(note, name), with_kwargs=True)
                 hooks.enter_context(hook)
         logits = network.differentiable(weights.detach().clone().requires_grad_(), stats, x.clone())
