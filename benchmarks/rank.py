@@ -1,6 +1,6 @@
 """Run the benchmark: python benchmarks/rank.py [--task TASK ...] [--slurm] [DEFENSE ...]
 
-By default it runs the controls and all rivals on the ranked tasks, a few defenses at a time. After
+By default it runs the controls and all rivals on the ranked tasks, one task after the other. After
 each step it rewrites the record and the tables in results/benchmark-VERSION/, so it can be stopped
 and its files committed at any time.
 """
@@ -14,9 +14,6 @@ from fl.benchmark.protocol import Runner
 from fl.benchmark.record import Record
 from fl.benchmark.tables import Leaderboard
 from fl.launch.sweep import sweep
-
-AT_ONCE = 4
-"""Defenses that take each step together on one machine. On a cluster, all do."""
 
 
 def main() -> None:
@@ -34,11 +31,9 @@ def main() -> None:
     save = partial(Leaderboard(benchmark, record).save, folder)
     train = partial(sweep, results=options.results, workers=options.workers, slurm=options.slurm)
     runner = Runner(benchmark, record, {}, options.results, train, save)
-    defenses = options.defenses or benchmark.controls + benchmark.rivals
-    step = len(defenses) if options.slurm else AT_ONCE
-    for start in range(0, len(defenses), step):
-        some = labelled("defense", defenses[start : start + step])
-        runner.run(some, options.task or benchmark.used_as("ranked"))
+    defenses = labelled("defense", options.defenses or benchmark.controls + benchmark.rivals)
+    for task in options.task or benchmark.used_as("ranked"):
+        runner.run(defenses, [task])
 
 
 if __name__ == "__main__":
