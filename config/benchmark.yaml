@@ -31,15 +31,15 @@ tasks:
   convolutions:
     use: backdoors
     classes: 10
+    # From a trained model, tuning would pick a rate at which neither the task nor a backdoor is learned.
+    fixed: [lr, worker_momentum]
     settings:
+      <<: *silos
       dataset: fashion_mnist
       model: small_cnn
-      clients: 20
-      beta: 0.5
-      init_from: {rounds: 50, eval_every: 50}
-      rounds: 50
-      eval_every: 50
-      local_steps: 3
+      init_from: {rounds: 30, eval_every: 30}
+      rounds: 40
+      eval_every: 40
   resnet:
     use: large
     classes: 10
@@ -91,8 +91,7 @@ backdoors:
   - trigger
   - {name: trigger, mark: centre}
   - {name: trigger, mark: blend}
-  - {name: trigger, mark: centre, epochs: honest}
-  - {name: dpot, twin: false}
+  - {name: dpot, twin: false, examples: 128}
   - smuggler
   - {name: smuggler, load: wide_trigger}
   - distil_adaptive

@@ -1,11 +1,13 @@
 """Reading the words of `fl audit` and `fl tune`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fl.errors import InputError
+from fl.settings import registry
 from fl.settings.reading import parse_assignments, read_arguments
+from fl.settings.schema import affecting
 
 
 def split_words(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
@@ -20,6 +22,15 @@ def split_words(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
 def method_of(role: str, word: str) -> Any:
     """Read a name, or a method with parameters such as `{name: lie, z: 2}`."""
     return parse_assignments([f"{role}={word}"])[role]
+
+
+def changes_task(given: Mapping[str, Any]) -> bool:
+    """Whether a setting is about more than the defense, or where and how cells run."""
+    return any(k not in affecting("runtime") and not str(k).startswith("defense.") for k in given)
+
+
+def names_built_in_attack(names: Sequence[str]) -> bool:
+    return any((entry := registry.find("attack", name)) and not entry.plugin for name in names)
 
 
 def no_defense(command: str, words: Sequence[str]) -> InputError:

@@ -144,15 +144,21 @@ def _wrapped(line: str) -> str:
 
 
 def _leaderboard(audits: Sequence[Audit], saved: SavedAudit) -> Iterator[str]:
-    """Show the top of the leaderboard, and each audited defense with its neighbours."""
-    ranks = [rank for audit in audits if (rank := saved.rank(audit))]
-    rows = [("rank", "defense", *saved.headings)]
-    for rank, (label, table_cells) in enumerate(saved.ranked, 1):
-        if rank <= _LEADERS or any(abs(rank - own) <= 1 for own in ranks):
-            rows.append(
-                (str(rank), shown(label), *(table_cell.number for table_cell in table_cells))
-            )
-    return aligned(rows)
+    rows = [
+        (str(rank), shown(label), *(table_cell.number for table_cell in table_cells))
+        for rank, (label, table_cells) in enumerate(saved.ranked, 1)
+    ]
+    own = [rank - 1 for audit in audits if (rank := saved.rank(audit))]
+    return aligned([("rank", "defense", *saved.headings), *leaders_and_neighbours(rows, own)])
+
+
+def leaders_and_neighbours(
+    rows: Sequence[Sequence[str]], places: Sequence[int]
+) -> Iterator[Sequence[str]]:
+    """Yield the first rows of a ranking, and those at or beside these places, counted from 0."""
+    for place, row in enumerate(rows):
+        if place < _LEADERS or any(abs(place - own) <= 1 for own in places):
+            yield row
 
 
 def shown(defense: str) -> str:

@@ -36,6 +36,8 @@ class Task(Strict):
     settings: dict[str, Any]
     tuned_on: str | None = None
     """The task whose tuned values it takes over. Only the clients' rate is then tuned."""
+    fixed: tuple[Literal["lr", "worker_momentum"], ...] = ()
+    """The clients' settings that are the same for all defenses, and are not tuned."""
 
 
 class Benchmark(Strict):

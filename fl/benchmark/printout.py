@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fl.audit.printout import CAVEAT, aligned, shown
+from fl.audit.printout import CAVEAT, aligned, leaders_and_neighbours, shown
 from fl.benchmark import scores
 from fl.benchmark.record import Entry
 from fl.benchmark.submission import Submission
@@ -14,8 +14,6 @@ from fl.benchmark.tables import HEADLINE, SUBFOLDER, Leaderboard, Standing, perc
 from fl.report.load.axes import text
 from fl.report.tables.layout import TableLayout
 from fl.report.tables.remark_lines import RemarkedCell, summarize_remarks
-
-_LEADERS = 3
 
 
 def as_text(asked: Submission, board: Leaderboard, folder: Path) -> str:
@@ -152,11 +150,9 @@ def _near(layout: TableLayout, defenses: Sequence[str]) -> list[str]:
     own = [place for place, (labels, _) in enumerate(layout.body) if labels[0] in names]
     if not own:
         return []
-    rows = [(*layout.row_axes, *(" ".join(header) for header in layout.headers))]
-    for place, (labels, cells) in enumerate(layout.body):
-        if place < _LEADERS or any(abs(place - one) <= 1 for one in own):
-            rows.append((*labels, *(cell.number for cell in cells)))
-    return [layout.caption, *aligned(rows)]
+    header = (*layout.row_axes, *(" ".join(header) for header in layout.headers))
+    rows = [(*labels, *(cell.number for cell in cells)) for labels, cells in layout.body]
+    return [layout.caption, *aligned([header, *leaders_and_neighbours(rows, own)])]
 
 
 def _remarks(asked: Submission, board: Leaderboard) -> list[str]:

@@ -100,7 +100,9 @@ class Runner:
         log(f"Benchmark: tuning on {task}.")
         benchmark = self.benchmark
         given = {**self.runtime, **benchmark.settings_of(task), **fixed, "knowledge": KNOWLEDGE[2]}
-        protocol = benchmark.tune.model_copy(update={"fixed": tuple(fixed)})
+        protocol = benchmark.tune.model_copy(
+            update={"fixed": (*benchmark.task(task).fixed, *fixed)}
+        )
         for name, found in tune(defenses, given, protocol, self.results, self.train).items():
             chosen = found["chosen"]
             # Defaults such as f follow the share of attackers. Writing them out at the largest

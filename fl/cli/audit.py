@@ -77,15 +77,19 @@ def command(
 
     from fl.audit import printout, procedure, saved
     from fl.audit.attack_suite import suite_for
-    from fl.audit.command_line import method_of, no_defense, split_words
+    from fl.audit.command_line import (
+        changes_task,
+        method_of,
+        names_built_in_attack,
+        no_defense,
+        split_words,
+    )
     from fl.audit.scope import FULL, QUICK, Scope
     from fl.benchmark import printout as ranking
     from fl.benchmark.definition import Benchmark
     from fl.benchmark.submission import Submission
     from fl.errors import InputError
     from fl.launch.sweep import sweep
-    from fl.settings import registry
-    from fl.settings.schema import affecting
 
     if tolerance is not None and not 0 <= tolerance < 1:
         raise InputError(f"--tolerance cannot be {tolerance:g}: for 10 points, give 0.1.")
@@ -96,11 +100,8 @@ def command(
     train = partial(sweep, results=results, workers=workers, slurm=where, rerun_stale=rerun_stale)
     with redirect_stdout(sys.stderr):  # A plugin may print.
         defenses, given = split_words(words or ())
-        deciding = [k for k in given if k not in affecting("runtime")]
-        deciding = [k for k in deciding if not str(k).startswith("defense.")]
-        skipped = (registry.find("attack", name) for name in skip or ())
-        narrowed = (defenses and attack) or any(one and not one.plugin for one in skipped)
-        if deciding or narrowed or tune or share or not quick:
+        narrowed = (defenses and attack) or names_built_in_attack(skip or ())
+        if changes_task(given) or narrowed or tune or share or not quick:
             if not defenses:
                 raise no_defense("audit", words or ())
             if benchmark:

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 from fl.defenses.base import Defense, Server
 from fl.defenses.chain import Composite
 from fl.defenses.fedavg import FedAvg
-from fl.defenses.numerics import clip_factors, norms, scaled
+from fl.defenses.numerics import clip_factors, norms, scaled, sort_columns
 from fl.defenses.updates import Updates
 from fl.frozen import changed
 from fl.lazy import torch
@@ -20,13 +20,18 @@ from fl.settings.registry import register
 Bound = PositiveFloat | Literal["median", "lower_median", "mean", "two_thirds"]
 
 
+def two_thirds(lengths: torch.Tensor) -> torch.Tensor:
+    """Return the length that a third of them exceed, along the first axis."""
+    return sort_columns(lengths)[2 * (len(lengths) - 1) // 3]
+
+
 def bound_of(lengths: torch.Tensor, bound: Bound) -> torch.Tensor:
     if bound == "median":
         return lengths.quantile(0.5)
     if bound == "lower_median":
         return lengths.median()
     if bound == "two_thirds":
-        return lengths.sort().values[2 * (len(lengths) - 1) // 3]
+        return two_thirds(lengths)
     if bound == "mean":
         return lengths.mean()
     return lengths.new_full((), bound)

@@ -8,13 +8,13 @@ from typing import Annotated
 from pydantic import PositiveFloat
 
 from fl.defenses.base import Defense, Server
+from fl.defenses.clipping import two_thirds
 from fl.defenses.numerics import (
     clip_factors,
     column_blocks,
     median,
     norms,
     scale_in_place,
-    sort_columns,
 )
 from fl.defenses.updates import Updates
 from fl.lazy import torch
@@ -84,14 +84,13 @@ class ClipInputs(Defense):
 
     def _clip(self, matrices: torch.Tensor, biases: torch.Tensor | None) -> None:
         """Clip (r, outputs, inputs) weight updates in place, given (r, outputs) bias updates."""
-        rank = 2 * (len(matrices) - 1) // 3
         for columns in column_blocks(matrices):
             left = block = matrices[:, :, columns]
             if biases is not None:
                 fits = (biases[:, None] @ block)[:, 0] / biases.square().sum(1, keepdim=True)
                 left = block.addcmul(biases[:, :, None], median(fits.nan_to_num(0, 0, 0)), value=-1)
             lengths = left.square().sum(1).sqrt()
-            excess = 1 - clip_factors(lengths, self.factor * sort_columns(lengths)[rank])
+            excess = 1 - clip_factors(lengths, self.factor * two_thirds(lengths))
             block.addcmul_(left, excess[:, None], value=-1)
 
 

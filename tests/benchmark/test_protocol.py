@@ -40,7 +40,7 @@ SMALL = {
     "tasks": {
         "one": {"use": "ranked", "classes": 10, "settings": {}},
         "new": {"use": "held_out", "classes": 10, "settings": {"rounds": 5}, "tuned_on": "one"},
-        "marks": {"use": "backdoors", "classes": 10, "settings": {"rounds": 6}},
+        "marks": {"use": "backdoors", "classes": 10, "settings": {"rounds": 6}, "fixed": ["lr"]},
     },
     "tiers": {1: ["label_flip"], 2: ["lie", {"name": "sign_flip", "strength": 1e4}], 3: ["mimic"]},
     "backdoors": [{"name": "trigger", "epochs": "honest"}],
@@ -102,6 +102,14 @@ def test_the_held_out_task_tunes_only_the_rate(done):
     tuned, held_out = (done.record.frozen[Entry(task, BUCKETS)] for task in ("one", "new"))
     assert set(held_out["draws"][1]) == {"lr", "worst"} < set(tuned["draws"][1])
     assert held_out["settings"] | {"lr": 0} == tuned["settings"] | {"lr": 0}
+
+
+def test_a_tasks_fixed_setting_is_not_tuned(done):
+    entry = Entry("marks", BUCKETS)
+    tuned = set(done.record.frozen[entry._replace(task="one")]["draws"][1])
+    assert set(done.record.frozen[entry]["draws"][1]) == tuned - {"lr"} < tuned
+    cells = (cell_of(done.benchmark, done.record, entry, t) for t in done.record.runs[entry])
+    assert {cell["lr"] for cell in cells} == {SMALL["settings"]["lr"]}
 
 
 def test_a_stored_line_is_what_its_settings_train(done, tmp_path):
