@@ -91,5 +91,7 @@ def _lines(defense: str, search: dict[str, Any]) -> Iterator[str]:
     yield f"{defense}: {shlex.join(words) or 'nothing to tune'}"
     yield from (f"  {name} is drawn from {range}" for name, range in search["ranges"].items())
     yield from aligned(rows)
+    if all(trial["broken"] for trial in trials):
+        yield "Every draw ends near chance in its worst case, so the best mean wins."
     for remark in unverified_remarks("defense", defense):
         yield f"Remark: {remark}"

@@ -151,13 +151,21 @@ def test_bad_ranges():
 def best(*draws):
     """Each draw has two seeds for each of two attacks. `x` diverged, and None has no result."""
     cells = {"none": "ab", "lie": "cd"}
-    special = {"x": Outcome(0, True), None: None}
-    outcomes = ([special.get(value, Outcome(value, False)) for value in draw] for draw in draws)
+    special = {"x": Outcome(0, True, 0.1), None: None}
+    outcomes = (
+        [special.get(value, Outcome(value, False, 0.1)) for value in draw] for draw in draws
+    )
     return winner([scored(cells, dict(zip("abcd", own, strict=True))) for own in outcomes])
 
 
 def test_the_winner_has_the_best_worst_case():
     assert best((0.9, 0.9, 0.5, 0.5), (0.6, 0.6, 0.4, 0.8), (0.3, 0.3, 1, 1)) == 1
     assert best((0.6, 0.6, 0.5, 0.5), (0.9, 0.9, 0.5, 0.5), (0.9, 0.9, 0.5, 0.5)) == 1
-    assert best((1, 1, 1, "x"), (0.1, 0.1, 0.1, 0.1)) == 1
+    assert best((1, 1, 1, "x"), (0.3, 0.3, 0.3, 0.3)) == 1
     assert best((0.9, 0.9, 0.9, 0.9), (0.1, 0.1, 0.1, None)) is None
+
+
+def test_where_every_draw_is_broken_the_winner_is_not_the_one_that_learns_least():
+    slow, fast = (0.24, 0.24, 0.12, 0.12), (0.8, 0.8, "x", "x")
+    assert best(slow, fast) == 1
+    assert best(slow, fast, (0.4, 0.4, 0.25, 0.25)) == 2

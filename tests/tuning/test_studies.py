@@ -33,7 +33,8 @@ def planned(project, **options):
 
 def finish(project, entry, validation=0.5):
     folder = pretend_finished(project.results, entry)
-    write_json(folder.result, folder.read_result() | {"environment": {"precision": "fp32"}})
+    extra = {"environment": {"precision": "fp32"}, "chance": 0.1}
+    write_json(folder.result, folder.read_result() | extra)
     rounds = range(1, entry["settings"]["rounds"] + 1)
     columns = {"round": rounds, "accuracy": 1 - validation, "validation_accuracy": validation}
     pd.DataFrame(columns).to_csv(folder.rounds, index=False)
@@ -151,11 +152,9 @@ def test_no_test_example_has_any_effect(project, capsys):
     assert found[0] == found[1] and tested[0] != tested[1] and len(tested[0]) == 8
     trials = found[0]["clip+median"]["trials"]
     assert len({trial["worst"] for trial in trials}) > 1
-    assert found[0]["clip+median"]["chosen"]["lr"] in [
-        trial["values"]["lr"]
-        for trial in trials
-        if trial["worst"] == max(t["worst"] for t in trials)
-    ]
+    assert all(trial["broken"] for trial in trials)  # The toy's labels are random.
+    best = max(trials, key=lambda trial: sum(trial["validation_accuracy"].values()))
+    assert found[0]["clip+median"]["chosen"]["lr"] == best["values"]["lr"]
     run(results=path.parent / "results")
     assert capsys.readouterr().out.count("chosen") == 1
 

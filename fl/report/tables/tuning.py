@@ -9,6 +9,7 @@ from fl.report.load.rows import Row, cell_rows
 from fl.report.tables.circumstances import attackers_knew, knowledge_notes
 from fl.report.tables.layout import TableCell, TableLayout
 from fl.report.tables.names import Names
+from fl.tuning.choice import NEAR_CHANCE
 from fl.tuning.protocol import Protocol
 from fl.tuning.searches import OUTSIDE_TASK
 
@@ -107,6 +108,7 @@ def _note(protocol: Protocol, manifest: Mapping[str, Any], share: float, names: 
         f"Every defense had {protocol.budget} draws, of which draw 0 is its defaults. The chosen "
         f"draw has the best worst case over no attack{against}, by the final model's validation "
         f"accuracy on the seed{'s' if protocol.seeds > 1 else ''} {seeds}, which no other table "
-        "reports. A diverged run has lost."
+        "reports. A diverged run has lost. Where the worst case of every draw is within "
+        f"{100 * NEAR_CHANCE:g} points of chance, the chosen one has the best mean."
     )
     return " ".join([protocol_note, *knowledge_notes(draws, (), names)])
