@@ -152,7 +152,7 @@ def test_no_test_example_has_any_effect(project, capsys):
     assert found[0] == found[1] and tested[0] != tested[1] and len(tested[0]) == 8
     trials = found[0]["clip+median"]["trials"]
     assert len({trial["worst"] for trial in trials}) > 1
-    assert all(trial["broken"] for trial in trials)  # The toy's labels are random.
+    assert all(trial["broken"] for trial in trials)  # The toy's images are noise.
     best = max(trials, key=lambda trial: sum(trial["validation_accuracy"].values()))
     assert found[0]["clip+median"]["chosen"]["lr"] == best["values"]["lr"]
     run(results=path.parent / "results")
