@@ -24,6 +24,8 @@ STEP_MS = {
 """Milliseconds for one client's step on 32 examples, with its share of the rest of the round.
 The figures for vgg9, mlp and logistic are guesses, as is that for small_cnn on a GPU. Other models
 count as resnet18."""
+ROUND_MS = 5.0
+"""No round is faster, even on a GPU: a small one spends this long outside its arithmetic."""
 
 _EXAMPLES = {
     "digits": 1_438,
@@ -85,8 +87,8 @@ def estimate(left: Iterable[Progress], known: Iterable[Progress]) -> Estimate:
         cpu *= _DIGITS_ON_CPU if settings["dataset"] == "digits" else 1
         steps = rounds * settings["per_round"] * _examples_a_round(settings) / 32
         total.unmeasured_cells += 1
-        total.unmeasured_gpu_seconds += steps * gpu / 1000
-        total.unmeasured_cpu_seconds += steps * cpu / 1000
+        total.unmeasured_gpu_seconds += max(steps * gpu, rounds * ROUND_MS) / 1000
+        total.unmeasured_cpu_seconds += max(steps * cpu, rounds * ROUND_MS) / 1000
     return total
 
 

@@ -9,7 +9,7 @@ from fl.settings import registry
 from fl.store.folder import cell_folder
 from fl.store.lease import hold
 from fl.store.status import CellStatus
-from fl.studies.cost import STEP_MS, estimate
+from fl.studies.cost import ROUND_MS, STEP_MS, estimate
 from fl.studies.manifest import find_manifests
 from fl.studies.status import entry_status
 from fl.studies.study import read_study
@@ -52,11 +52,16 @@ def test_status_shows_every_state_with_its_cause_and_the_compute(project, capsys
         assert part in text
 
 
-def test_the_estimate_counts_steps_until_something_has_run(project, capsys):
-    planned(project, project.study(settings={"batch_size": 64, "local_steps": 5}))
+@pytest.mark.parametrize(
+    ("steps", "round_ms"), [(500, 4 * 500 * 2 * STEP_MS["mlp"][0]), (1, ROUND_MS)]
+)
+def test_the_estimate_counts_steps_or_rounds_until_something_has_run(
+    project, capsys, steps, round_ms
+):
+    planned(project, project.study(settings={"batch_size": 64, "local_steps": steps}))
     status(None, project.results, True)
     left = json.loads(capsys.readouterr().out)["studies"][0]["estimate_left"]
-    assert left["unmeasured_gpu_seconds"] == pytest.approx(3 * 4 * 5 * 2 * STEP_MS["mlp"][0] / 1000)
+    assert left["unmeasured_gpu_seconds"] == pytest.approx(3 * round_ms / 1000)
 
 
 def test_a_new_version_makes_exactly_that_methods_cells_stale(project, monkeypatch):
