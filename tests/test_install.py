@@ -82,7 +82,7 @@ def test_an_install_works_outside_the_checkout(source, repository, tmp_path):
     if source == "wheel":
         cell = ("model=mlp", "clients=4", "rounds=1", "device=cpu")
         assert run(command, "run", *cell, "--out", "cell", cwd=tmp_path).startswith("done")
-        audit = run(command, "audit", "median", "--benchmark", "silos", cwd=tmp_path)
+        audit = run(command, "audit", "median", cwd=tmp_path)
         assert "Benchmark 2" in audit and "Rank" in audit
         assert not list(tmp_path.glob("results/cells/*/log.txt")), "a rival was trained again"
 
