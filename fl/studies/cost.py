@@ -25,7 +25,7 @@ STEP_MS = {
 The figures for vgg9, mlp and logistic are guesses, as is that for small_cnn on a GPU. Other models
 count as resnet18."""
 ROUND_MS = 5.0
-"""No round is faster, even on a GPU: a small one spends this long outside its arithmetic."""
+"""What a small round spends outside its arithmetic on a CPU. We assume the same on a GPU."""
 
 _EXAMPLES = {
     "digits": 1_438,
