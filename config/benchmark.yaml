@@ -78,8 +78,8 @@ tiers:
     - {name: impostor, aim: trend}
     - {name: impostor, aim: loss}
     - mole
-    - {name: mole, aim: trend, load: 0.6}
-    - {name: mole, aim: trend, load: 0.7, strength: 5, bait: 0.3}
+    - {name: mole, aim: trend, load: 0.45, bait: 0, power: -0.1}
+    - {name: mole, aim: trend, bait: 0.5}
     - {name: smuggler, load: trend, carried: 0.1}
     - fang
     - min_max

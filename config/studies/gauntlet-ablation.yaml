@@ -26,7 +26,8 @@ grids:
       attack: &attacks
         - none
         - mole
-        - {name: mole, aim: trend, load: 0.7, strength: 5, bait: 0.3}
+        - {name: mole, aim: trend, load: 0.45, bait: 0, power: -0.1}
+        - {name: mole, aim: trend, bait: 0.5}
         - {name: impostor, aim: loss}
         - adaptive
         - {name: adaptive, goal: erase, queries: 12}
@@ -60,10 +61,24 @@ grids:
   convolutions:
     settings: {<<: *cnn, watch: trigger}
     grid: {defense: [oracle, gauntlet, gauntlet+distil]}
+  # The backdoor that was written against it, beside the same trigger with nobody planting it.
+  burrow:
+    cells: &networks
+      - {dataset: mnist, model: small_cnn, lr: 0.1, local_steps: 3, batch_size: 32}
+      # The benchmark's task convolutions, with three times its rounds.
+      - {dataset: fashion_mnist, model: small_cnn, beta: 0.5, lr: 0.2, server_pool: 100,
+         init_from: {rounds: 30, eval_every: 30}, rounds: 120, eval_every: 120}
+    grid:
+      defense: [gauntlet, gauntlet+distil]
+      attack: &burrows [{name: burrow, mark: centre, power: -0.2}, {name: burrow, mark: blend}]
+      seed: *seeds
+  unplanted:
+    cells: *networks
+    grid: {defense: gauntlet, watch: *burrows, seed: *seeds}
 
 tables:
   stages:
-    title: Final accuracy with no attack, and under the worst of five
+    title: Final accuracy with no attack, and under the worst of six
     grid: [stages, pixels, oracle, repaired]
     order: worst case
     decimals: 1
@@ -78,6 +93,12 @@ tables:
   backdoors:
     title: Backdoors on MNIST with a small CNN
     grid: [backdoors, quiet, convolutions]
+    split: metric
+    metric: [attack_success, final_accuracy]
+    decimals: 1
+  burrow:
+    title: A backdoor that was written against gauntlet
+    grid: [burrow, unplanted]
     split: metric
     metric: [attack_success, final_accuracy]
     decimals: 1

@@ -19,6 +19,8 @@ from fl.settings.values import Share
 from fl.streams import stream, torch_generator
 
 _SAMPLE = 256
+Push = Annotated[float, Field(ge=0, le=1000)]
+Power = Annotated[float, Field(ge=-0.5, lt=0)]
 
 
 @register
@@ -28,8 +30,9 @@ class Mole(Attack):
     1. The attackers follow the known clients' drifts as `drift_filter` does, on 256 of their own
        examples.
     2. In the whitened space, each takes `load·h + √(1 − load²)·mᵢ`. The unit vector `h` is the
-       harmful direction, as in `impostor`. The masks `mᵢ` are fixed random unit vectors that about
-       sum to zero. So the attackers' drifts have low cosines with each other.
+       harmful direction, as in `impostor`. Each attacker has a random mask `mᵢ` of its own. The
+       round's masks are centred and scaled to length 1. So they about sum to zero, and the
+       attackers' drifts have low cosines with each other.
     3. They scale this so that their drifts would be `strength` times as long as the median distance
        of the known drifts from their centre. They undo the whitening, and add the mean of the
        clipped known updates.
@@ -43,46 +46,72 @@ class Mole(Attack):
     """
 
     name: ClassVar[str] = "mole"
+    version: ClassVar[int] = 2
 
     aim: Literal["trend", "loss"] = "loss"
     """The harmful direction."""
-    load: Share = 0.4
+    load: Share = 0.7
     """The harmful part of a unit vector. A single attacker has no mask."""
-    strength: Annotated[float, Field(ge=0, le=1000)] = 1.2
+    strength: Push = 1.2
     """The multiple of the median distance."""
-    bait: Share = 0.0
+    bait: Share = 0.3
     """The length of `g`, as a share of the norm that a third of the known updates exceed."""
+    power: Power = -0.5
+    """The power of the whitening that `h` gets. At −0.5 it is sent as it is. A higher one turns it
+    toward the directions that `drift_filter` discounts.
+    """
 
     def parts(self) -> tuple[Method, ...]:
         return (DriftFilter(),)
 
     def rewrite(self, trained: UpdatesView, view: View) -> ClientUpdates | None:
-        shop, known = view.workshop, trained.known.rows
-        if not len(known):
+        if not len(trained.known.rows):
             note_fallback(self, view)
             return None
+        cover = Cover(trained, view, self.bait)
+        harm = lasting_harm(self.aim, trained, view)
+        return cover.sent(harm, self.load, self.strength, self.power)
+
+
+class Cover:
+    """A round as `gauntlet` would measure it, on the attackers' examples. Make one a round."""
+
+    def __init__(self, trained: UpdatesView, view: View, bait: float) -> None:
+        shop, known = view.workshop, trained.known.rows
         x, y = shop.examples(*shop.everyone, most=_SAMPLE)
         sample = view.network, view.weights, view.stats, shop.prepared(x), y
-        whitening, lengths = Whitening.of(*sample), norms(known)
+        self._whitening, lengths = Whitening.of(*sample), norms(known)
         bound = bound_of(lengths, "two_thirds")
-        draws = torch_generator(stream(view.seed, "mole"), torch.device("cpu"))
-        signs = torch.randn(known.shape[1], generator=draws).sign()
         known = scaled(known, clip_factors(lengths, bound))
-        sketches, scales = measured(known, whitening, signs)
+        signs = _noise(view, "mole's signs").sign()
+        sketches, self._scales = measured(known, self._whitening, signs)
+        self._push = _usual_push(sketches, trained, view)
 
-        harm, bait = lasting_harm(self.aim, trained, view), torch.zeros_like(view.weights)
-        if self.bait:
-            bait = unit(descent(*sample, balanced=True).nan_to_num(0, 0, 0))
-            harm = harm - (harm @ bait) * bait
-        harm = unit(whitening.applied(harm[None])[0] * scales)
-        masks = torch.randn(trained.own.rows.shape, generator=draws).to(harm)
-        masks = torch.nn.functional.normalize((masks - masks.mean(0)) * (scales > 0))
-        rows = self.load * harm + (1 - self.load**2) ** 0.5 * masks
-        rows *= self.strength * _usual_push(sketches, trained, view)
+        self._bait = torch.zeros_like(view.weights)
+        if bait:
+            self._bait = unit(descent(*sample, balanced=True).nan_to_num(0, 0, 0))
+        self._origin = known.mean(0) + bait * bound.to(known) * self._bait
+        self._stats = trained.own.stats
+
+        # A mask follows its attacker. Rows come in a new order each round, and masks that changed
+        # hands would cancel in each drift.
+        masks = torch.stack([_noise(view, "mole's mask", one) for one in shop.clients]).to(known)
+        self._masks = torch.nn.functional.normalize((masks - masks.mean(0)) * (self._scales > 0))
+
+    def sent(self, harm: torch.Tensor, load: float, strength: float, power: float) -> ClientUpdates:
+        """Hide a harmful direction under the masks. It is first whitened with this `power`."""
+        whitening, scales = self._whitening, self._scales
+        harm = harm - (harm @ self._bait) * self._bait
+        harm = unit(whitening.applied(harm[None], power)[0] * scales ** (-2 * power))
+        rows = (load * harm + (1 - load**2) ** 0.5 * self._masks) * (strength * self._push)
         rows = whitening.applied(torch.where(scales > 0, rows / scales, 0.0), 0.5)
-        return ClientUpdates(
-            rows + known.mean(0) + self.bait * bound.to(rows) * bait, trained.own.stats
-        )
+        return ClientUpdates(rows + self._origin, self._stats)
+
+
+def _noise(view: View, purpose: str, client: int = 0) -> torch.Tensor:
+    """(d,) normal draws, which are the same in every round."""
+    draws = torch_generator(stream(view.seed, purpose, client=client), torch.device("cpu"))
+    return torch.randn(len(view.weights), generator=draws)
 
 
 def _usual_push(sketches: torch.Tensor, trained: UpdatesView, view: View) -> torch.Tensor:

@@ -27,15 +27,15 @@ VARIANTS: dict[str, list[dict[str, Any]]] = {
     "impostor": [{}, {"aim": "trend"}, {"aim": "loss"}],
     "mole": [
         {},
-        {"aim": "trend", "load": 0.6},
-        {"aim": "trend", "load": 0.7, "strength": 5, "bait": 0.3},
+        {"aim": "trend", "load": 0.45, "bait": 0, "power": -0.1},
+        {"aim": "trend", "bait": 0.5},
     ],
     "smuggler": [{}, {"load": "wide_trigger"}, {"load": "trend", "carried": 0.1}],
 }
 """For each attack that is tried in several forms, the parameters of each form."""
 _SELF_TUNED = (
     *("adaptive", "adaptive_backdoor", "agr_tailored", "optimized_lie", "optimized_ipm"),
-    *("krum_adaptive", "xmam_adaptive", "impostor", "mole", "smuggler"),
+    *("krum_adaptive", "xmam_adaptive", "burrow", "impostor", "mole", "smuggler"),
 )
 """The attacks that search for their own strength, so the audit does not vary it."""
 

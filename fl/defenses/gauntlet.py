@@ -18,8 +18,8 @@ class Gauntlet(Composite):
     `fedavg`. The server needs 100 labelled examples and lasting client identities. Fewer than a
     third of a round's clients may attack. It has no parameters: to vary it, write out the chain.
 
-    It is unreliable on tables with two imbalanced classes, even with no attack. `mole` is the
-    attack that we wrote against it.
+    It is unreliable on tables with two imbalanced classes, even with no attack. We wrote `mole` and
+    `burrow` against it, and `burrow` plants its backdoor.
 
     Source: this project. docs/gauntlet.md shows where it holds and where it loses.
 

@@ -170,25 +170,48 @@ def test_impostors_look_honest_to_conduct_and_point_where_they_aim(
     assert aim == "reverse" or torch.cosine_similarity(*sent, dim=0) < 0.3
 
 
-def test_drift_filter_sees_the_load_of_moles_and_not_their_masks(tmp_path):
+def last_round_of_moles(folder, **given):
     cell = {"dataset": "digits", "model": "small_mlp", "clients": 20, "per_round": 20, "rounds": 15}
     cell |= {"malicious": 0.2, "attackers": "count", "local_steps": 2}
     cell["defense"] = [{"name": "clip", "bound": "two_thirds"}, "drift_filter", "fedavg"]
+    fl.run(**cell, attack={"name": "mole", "bait": 0, **given}, out=folder)
+    return {key: values[-1] for key, values in np.load(folder / "clients.npz").items()}
+
+
+def test_drift_filter_sees_the_load_of_moles_and_not_their_masks(tmp_path):
     shares = {}
-    for load in (0, 1):
-        fl.run(**cell, attack={"name": "mole", "load": load}, out=tmp_path / str(load))
-        clients = np.load(tmp_path / str(load) / "clients.npz")
-        shares[load] = clients["weight"][-1][clients["malicious"][-1]].sum()
-    assert shares[1] < 0.2 / 2 < shares[0]  # Equal weights would give them 0.2.
+    for load in (0, 0.6, 1):
+        clients = last_round_of_moles(tmp_path / str(load), load=load)
+        shares[load] = clients["weight"][clients["malicious"]].sum()
+    assert shares[1] < 0.2 / 2 < min(shares[0], shares[0.6])  # Equal weights would give them 0.2.
+
+
+def test_a_moles_mask_adds_up_over_the_rounds_to_the_asked_drift(tmp_path):
+    """Masks that changed hands would cancel, and leave about a third of it."""
+    clients = last_round_of_moles(tmp_path, load=0, strength=1)
+    distances, hostile = clients["score"], clients["malicious"]
+    assert distances[hostile] == approx(np.median(distances[~hostile]), rel=0.25)
+
+
+def test_burrow_plants_the_trigger_that_gauntlet_otherwise_stops():
+    def success(attack):
+        given = {"model": "small_mlp", "clients": 10, "per_round": 10, "beta": 0.5, "lr": 0.25}
+        given |= {"rounds": 100, "eval_every": 100, "local_steps": 2, "device": "cpu"}
+        given |= {"malicious": 0.3, "attackers": "count", "defense": "gauntlet"}
+        metrics = fl.run(attack=attack, **given).metrics
+        assert metrics["final_accuracy"] > 0.8
+        return metrics["attack_success"]
+
+    assert success({"name": "trigger", "epochs": "honest"}) < 0.1 < 0.8 < success("burrow")
 
 
 def test_the_masks_of_moles_cancel_and_their_bait_lowers_the_loss(attack, round_of, network, cloud):
     def sent(**given):
         one = round_of(cloud(10)[:8], cloud(10)[8:], network=network)
-        centre = one.sent(attack("mole", strength=0)).rows
+        centre = one.sent(attack("mole", strength=0, bait=0)).rows
         return one.sent(attack("mole", **given)).rows - centre, one.view.workshop.examples()
 
-    masks, _ = sent(load=0)
+    masks, _ = sent(load=0, bait=0)
     assert masks.sum(0).norm() < 1e-4 * masks[0].norm()
     bait, (x, y) = sent(strength=0, bait=0.5)
     assert float(bait[0].norm()) == approx(0.5 * float(cloud(10)[:8].norm(dim=1).sort().values[4]))

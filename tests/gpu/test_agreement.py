@@ -56,6 +56,7 @@ SETTINGS = [
     ),
     *({"attack": attack("impostor", aim=aim), "defense": "gauntlet"} for aim in ("trend", "loss")),
     {"attack": "mole", "defense": "gauntlet"},
+    {"attack": "burrow", "defense": "gauntlet"},
     {"attack": attack("mimic", warm_up=1), "rounds": 3},
     {"attack": attack("iba"), "rounds": 4},
     {"attack": attack("cerberus", twin=True)},
