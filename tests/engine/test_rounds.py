@@ -154,6 +154,11 @@ def test_a_cell_starts_from_anothers_weights(tiny, tmp_path):
         fl.run(**{**tiny, "model": "lenet"}, init_from=tmp_path / "first")
 
 
+def test_a_pretraining_is_announced_once(tiny, tmp_path, capsys):
+    fl.run(**tiny, init_from={"rounds": 1, "lr": 0.0123}, out=tmp_path)
+    assert capsys.readouterr().err.count(" starts (") == 2
+
+
 def test_an_unattacked_run_can_watch_a_backdoor(tiny):
     watched = fl.run(**tiny, watch="trigger")
     assert 0 <= watched.metrics["attack_success"] <= 1

@@ -31,7 +31,9 @@ def logging_to(folder: CellFolder) -> Iterator[None]:
     """Send messages to the cell's log, and those above DEBUG to the user too."""
     file = logging.FileHandler(folder.log, encoding="utf-8")
     file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    handlers = file, _Stderr(logging.INFO)
+    # A pretraining runs inside its cell's run, which already writes to the user.
+    told = any(isinstance(handler, _Stderr) for handler in log.handlers)
+    handlers = [file] if told else [file, _Stderr(logging.INFO)]
     log.setLevel(logging.DEBUG)
     log.propagate = False
     for handler in handlers:
