@@ -97,7 +97,8 @@ backdoors:
   - distil_adaptive
 
 # Attacks that came after the freeze. Every defense faces them on the report seeds.
-added: []
+added:
+  - {name: burrow, mark: centre, power: -0.2}
 
 controls: [oracle, server_only, fedavg, clip+fedavg]
 rivals:

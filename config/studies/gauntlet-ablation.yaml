@@ -1,7 +1,8 @@
 description: >
   Does gauntlet meet its goals on the tasks that it was designed on, and does it need each stage?
-  4 of 20 clients attack, see the honest updates, and know the rule. The seeds are new. It needs UCI's
-  Adult and NSL-KDD's KDDTest-21 in data/, each with a header line.
+  4 of 20 clients attack, see the honest updates, and know the rule. The seeds are new. One backdoor
+  also runs on Fashion-MNIST, which gauntlet was not designed on. The study needs UCI's Adult and
+  NSL-KDD's KDDTest-21 in data/, each with a header line.
 
 settings:
   {model: small_mlp, clients: 20, beta: 0.3, malicious: 0.2, attackers: count, rounds: 100,
@@ -99,6 +100,8 @@ tables:
   burrow:
     title: A backdoor that was written against gauntlet
     grid: [burrow, unplanted]
+    rows: [dataset, attack, watch]
+    columns: defense
     split: metric
     metric: [attack_success, final_accuracy]
     decimals: 1

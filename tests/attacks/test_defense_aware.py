@@ -209,6 +209,7 @@ def test_burrow_plants_the_trigger_that_gauntlet_otherwise_stops():
 def test_the_masks_of_moles_cancel_and_their_bait_lowers_the_loss(attack, round_of, network, cloud):
     def sent(**given):
         one = round_of(cloud(10)[:8], cloud(10)[8:], network=network)
+        one.view.workshop.clients = [0, 1]
         centre = one.sent(attack("mole", strength=0, bait=0)).rows
         return one.sent(attack("mole", **given)).rows - centre, one.view.workshop.examples()
 
