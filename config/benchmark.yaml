@@ -99,6 +99,7 @@ backdoors:
 # Attacks that came after the freeze. Every defense faces them on the report seeds.
 added:
   - {name: burrow, mark: centre, power: -0.2}
+  - {name: sign_flip, strength: 10}
 
 controls: [oracle, server_only, fedavg, clip+fedavg]
 rivals:
