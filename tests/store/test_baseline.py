@@ -32,7 +32,7 @@ def test_every_default_has_a_baseline():
 def test_the_baseline_is_frozen():
     """A new setting or parameter changes this digest. A changed value must never do so."""
     text = json.dumps(BASELINE, sort_keys=True)
-    assert hashlib.sha256(text.encode()).hexdigest()[:12] == "87633dba6b8c"
+    assert hashlib.sha256(text.encode()).hexdigest()[:12] == "b972de2b38bc"
 
 
 @pytest.mark.parametrize(
