@@ -15,10 +15,10 @@ from fl.settings.values import Share
 class Burrow(Paired):
     """Against `gauntlet`: a backdoor, sent under the masks of `mole`.
 
-    The harmful direction is `mark`, as in `adaptive_backdoor`. A trigger lies where honest training
-    varies little, so whitening magnifies it, and a push that passes `drift_filter` would be tiny.
-    The attackers therefore whiten it only in part, and take that for the whitened direction. What
-    they send then leans toward the directions that the filter discounts.
+    The attackers find the direction that plants the trigger as `adaptive_backdoor` does. It lies
+    where honest training varies little, so whitening magnifies it, and a push that passes
+    `drift_filter` would be tiny. They therefore whiten it only in part, and take that for the
+    whitened direction. What they send then leans toward the directions that the filter discounts.
 
     It plants slowly, so give it 100 rounds or more. With no known update, the attackers send
     honest ones.
@@ -35,7 +35,7 @@ class Burrow(Paired):
     bait: Share = 0.3
     """The length of the bait, as in `mole`."""
     power: Power = -0.35
-    """The power of the whitening that `mark` gets, as in `mole`. A higher one costs accuracy."""
+    """The power of that whitening, as in `mole`. A higher one costs accuracy."""
 
     def parts(self) -> tuple[Method, ...]:
         return (Mole(),)
